@@ -1,0 +1,47 @@
+"""What is slow to make and the same every time (machine code, merge tables) is kept on disk."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import xxhash
+
+
+def cache_folder() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("PRETOK_CACHE") or shared / "pretok").expanduser()
+
+
+def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
+    """The result of `make()`, made once for each key however many processes ask at the same time."""
+    path = cache_folder() / f"{kind}-{xxhash.xxh3_128_hexdigest(key.encode())}"
+    if (data := _read(path)) is not None:
+        return data
+    from filelock import FileLock
+
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
+            held.enter_context(FileLock(f"{path}.lock"))
+        if (data := _read(path)) is None:
+            data = make()
+            with contextlib.suppress(OSError):
+                path.write_bytes(seal(data))
+        return data
+
+
+def seal(data: bytes) -> bytes:
+    return xxhash.xxh3_64_digest(data) + data
+
+
+def unseal(sealed: bytes) -> bytes | None:
+    """What was given to `seal`, or None if it has been cut short or damaged since."""
+    data = sealed[8:]
+    return data if xxhash.xxh3_64_digest(data) == sealed[:8] else None
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return unseal(path.read_bytes())
+    except OSError:
+        return None

@@ -1,0 +1,200 @@
+"""Batches of texts and of token ids, as flat arrays with offsets: Arrow's layout, in NumPy.
+
+Arrow arrays are built from buffers here because `pa.array` imports pandas, which takes every
+worker a quarter of a second.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Offsets = NDArray[np.int64]
+
+
+def offsets_of(lengths: NDArray[Any]) -> Offsets:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def steps(offsets: Offsets, limit: int) -> Iterator[tuple[int, int]]:
+    """Ranges of whole items with at most `limit` elements each; a larger item stands alone."""
+    first = 0
+    while first < len(offsets) - 1:
+        last = max(first + 1, int(offsets.searchsorted(offsets[first] + limit, "right")) - 1)
+        yield first, last
+        first = last
+
+
+def to_arrow(values: NDArray[Any]) -> pa.Array:
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def from_arrow(array: pa.Array, dtype: Any, extra: int = 0) -> NDArray[Any]:
+    """An array's values, or with `extra=1` its offsets."""
+    return np.frombuffer(array.buffers()[1], dtype, len(array) + extra, array.offset * np.dtype(dtype).itemsize)
+
+
+def take(values: NDArray[Any], offsets: Offsets, indices: NDArray[Any]) -> NDArray[Any]:
+    """The items at these indices, joined. Arrow copies them as if they were strings."""
+    taken = Texts(values.view(np.uint8), offsets * values.itemsize).to_arrow().take(to_arrow(indices))
+    return Texts.from_arrow(taken).bytes().view(values.dtype)
+
+
+def repair(text: str) -> str:
+    """Replace each lone surrogate with U+FFFD, as tiktoken does."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Text i is data[offsets[i]:offsets[i + 1]]. The offsets need not start at 0."""
+
+    data: NDArray[np.uint8]
+    offsets: Offsets
+
+    @classmethod
+    def from_bytes(cls, texts: Sequence[bytes]) -> "Texts":
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        return cls(np.frombuffer(b"".join(texts), np.uint8), offsets_of(lengths))
+
+    @classmethod
+    def from_strings(cls, texts: Sequence[str]) -> "Texts":
+        try:
+            return cls.from_bytes(list(map(str.encode, texts)))
+        except UnicodeEncodeError:
+            return cls.from_strings(list(map(repair, texts)))
+
+    @classmethod
+    def from_arrow(cls, array: pa.Array) -> "Texts":
+        """From any string or binary type. A null becomes an empty text. UTF-8 is not checked."""
+        if pa.types.is_dictionary(array.type):  # Casting the values first keeps them clear of 2 GiB.
+            array = array.dictionary.cast(pa.large_binary()).take(array.indices)
+        narrow = array.type in (pa.string(), pa.binary())
+        if not narrow and array.type != pa.large_binary():
+            array = array.cast(pa.large_binary())
+        if not len(array):
+            return cls.from_bytes([])
+        offsets = from_arrow(array, np.int32 if narrow else np.int64, extra=1).astype(np.int64)
+        texts = cls(np.frombuffer(array.buffers()[2] or b"", np.uint8), offsets)
+        if array.null_count:  # Arrow lets a null cover bytes.
+            return texts.keeping(from_arrow(array.is_valid().cast(pa.uint8()), np.bool_))
+        return texts
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: slice) -> "Texts":
+        first, last, _ = rows.indices(len(self))
+        return Texts(self.data, self.offsets[first : last + 1])
+
+    def __iter__(self) -> Iterator[memoryview]:
+        data, offsets = self.data.data, self.offsets.tolist()
+        return map(data.__getitem__, map(slice, offsets, offsets[1:]))
+
+    @property
+    def size(self) -> int:
+        return int(self.offsets[-1] - self.offsets[0])
+
+    def bytes(self) -> NDArray[np.uint8]:
+        return self.data[self.offsets[0] : self.offsets[-1]]
+
+    def to_arrow(self, kind: pa.DataType | None = None) -> pa.Array:
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(kind or pa.large_binary(), len(self), buffers)
+
+    def steps(self, limit: int) -> Iterator["Texts"]:
+        return (self[first:last] for first, last in steps(self.offsets, limit))
+
+    def keeping(self, wanted: NDArray[np.bool_]) -> "Texts":
+        """The same rows, with all but the wanted ones emptied."""
+        lengths = np.diff(self.offsets)
+        if not lengths[~wanted].any():
+            return self
+        return Texts(take(self.data, self.offsets, np.flatnonzero(wanted)), offsets_of(lengths * wanted))
+
+    def without_empty(self) -> "Texts":
+        return Texts(self.data, self.offsets[np.append(True, np.diff(self.offsets) > 0)])
+
+    def invalid(self) -> dict[int, UnicodeDecodeError]:
+        """The rows that are not UTF-8."""
+        try:
+            self.to_arrow(pa.large_string()).validate(full=True)
+            return {}
+        except pa.ArrowInvalid:
+            errors = {}
+            for row, text in enumerate(self):
+                try:
+                    str(text, "utf-8")
+                except UnicodeDecodeError as error:
+                    errors[row] = error
+            return errors
+
+
+def holds_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return holds_text(kind.value_type)
+    strings = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+    binaries = (pa.binary(), pa.large_binary(), pa.binary_view())
+    return kind in strings or kind in binaries or bool(pa.types.is_fixed_size_binary(kind))
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Document i is ids[offsets[i]:offsets[i + 1]]. The offsets start at 0. Chat has a mask beside the ids."""
+
+    ids: NDArray[Any]
+    offsets: Offsets
+    mask: NDArray[np.uint8] | None = None
+
+    @classmethod
+    def from_lists(cls, lists: Sequence[Any]) -> "Documents":
+        lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+        ids = np.concatenate([np.empty(0, np.uint32), *lists], dtype=np.uint32, casting="unsafe")
+        return cls(ids, offsets_of(lengths))
+
+    @classmethod
+    def join(cls, batches: Iterable["Documents"]) -> "Documents":
+        parts = list(batches)
+        if len(parts) == 1:
+            return parts[0]
+        masks = [part.mask for part in parts if part.mask is not None]
+        return cls(
+            np.concatenate([part.ids for part in parts]),
+            offsets_of(np.concatenate([part.lengths for part in parts])),
+            np.concatenate(masks) if masks else None,
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: slice) -> "Documents":
+        first, last, _ = rows.indices(len(self))
+        start, stop = self.offsets[first], self.offsets[last]
+        mask = None if self.mask is None else self.mask[start:stop]
+        return Documents(self.ids[start:stop], self.offsets[first : last + 1] - start, mask)
+
+    @property
+    def lengths(self) -> Offsets:
+        return np.diff(self.offsets)
+
+    def take(self, indices: NDArray[Any]) -> "Documents":
+        mask = None if self.mask is None else take(self.mask, self.offsets, indices)
+        return Documents(take(self.ids, self.offsets, indices), offsets_of(self.lengths[indices]), mask)
+
+    def marked(self, bos: int | None, eos: int | None) -> "Documents":
+        """With an id put before and after each document. For ids without a mask."""
+        markers = [(at, id_) for at, id_ in ((self.offsets[:-1], bos), (self.offsets[1:], eos)) if id_ is not None]
+        if not markers:
+            return self
+        places = np.column_stack([at for at, _ in markers]).ravel()
+        ids = np.insert(self.ids, places, np.tile([id_ for _, id_ in markers], len(self)))
+        return Documents(ids, offsets_of(self.lengths + len(markers)))
+
+    def to_arrow(self) -> pa.Array:
+        return pa.LargeListArray.from_arrays(to_arrow(self.offsets), to_arrow(self.ids))

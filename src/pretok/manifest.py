@@ -1,0 +1,138 @@
+"""manifest.json: what an output holds and how it was made. docs/format.md describes each field."""
+
+import json
+from collections.abc import Iterator
+from pathlib import PureWindowsPath
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from pretok.config import FORMATS
+from pretok.errors import PretokError
+from pretok.storage import PRIVATE, Folder, Sink
+
+FORMAT_VERSION = 1
+MANIFEST, SKIPPED, PLAN = "manifest.json", "skipped.jsonl", f"{PRIVATE}/plan.json"
+SPLITS = ("train", "validation")
+Positive = Annotated[int, msgspec.Meta(gt=0)]
+
+
+class Stored(Struct):
+    path: str
+    bytes: int
+    xxh3_64: str
+
+    @classmethod
+    def of(cls, path: str, sink: Sink) -> "Stored":
+        return cls(path, sink.size, sink.checksum)
+
+
+class Shard(Stored):
+    documents: Positive
+    tokens: Positive
+    sidecars: list[Stored]
+
+    @property
+    def files(self) -> list[Stored]:
+        return [self, *self.sidecars]
+
+
+class Split(Struct):
+    documents: int
+    tokens: int
+    shards: list[Shard]
+
+
+class InputFile(Struct, omit_defaults=True):
+    name: str
+    size: int
+    stamp: str
+    type: str
+    compression: str | None = None
+    divisible: bool = False
+
+
+class Input(Struct):
+    source: dict[str, Any]  # as in the config
+    commit: str | None
+    files: list[InputFile]
+
+
+class Plan(Struct, kw_only=True):
+    """All that shapes an output. A run writes it first, and goes on only from the same plan."""
+
+    format_version: int
+    format: str
+    dtype: Literal["uint16", "uint32", "int32"]
+    bos_id: int | None  # the id before each document
+    eos_id: int | None  # and the one after it
+    loss_mask: bool
+    settings: dict[str, Any]
+    tokenizer: dict[str, Any]
+    inputs: list[Input]
+
+
+class Manifest(Plan, kw_only=True):
+    versions: dict[str, str]
+    counts: dict[str, int]
+    text_digest: str
+    splits: dict[str, Split]
+    other_files: list[Stored]
+
+    def files(self) -> Iterator[Stored]:
+        for split in self.splits.values():
+            for shard in split.shards:
+                yield from shard.files
+        yield from self.other_files
+
+
+class _Version(Struct):
+    """What a manifest of any version has."""
+
+    format_version: int
+    versions: dict[str, Any] = {}
+
+
+def to_json(value: Any) -> bytes:
+    # msgspec's own JSON refuses the lone surrogates that stand for a file name's undecodable bytes.
+    return json.dumps(msgspec.to_builtins(value), indent=1).encode() + b"\n"
+
+
+def from_json(data: bytes, kind: type[Any]) -> Any:
+    return msgspec.convert(json.loads(data), kind)
+
+
+def is_output(folder: Folder) -> bool:
+    """Whether pretok writes to this folder, or has."""
+    if folder.size(PLAN) is not None:
+        return True
+    try:
+        return "pretok" in from_json(folder.read(MANIFEST), _Version).versions
+    except (OSError, ValueError):
+        return False
+
+
+def read_manifest(folder: Folder) -> Manifest:
+    try:
+        data = folder.read(MANIFEST)
+        if (version := from_json(data, _Version).format_version) > FORMAT_VERSION:
+            raise PretokError(f"{folder} has format_version {version}, which is newer than this pretok; upgrade it")
+        manifest: Manifest = from_json(data, Manifest)
+    except (FileNotFoundError, NotADirectoryError):
+        if folder.size(PLAN) is not None:
+            raise PretokError(f"{folder} is unfinished: run the same command again to complete it") from None
+        raise PretokError(f"{folder} has no {MANIFEST}: it is unfinished, or not an output of pretok") from None
+    except (OSError, ValueError) as error:
+        raise PretokError(f"cannot read {folder}/{MANIFEST}: {error}") from None
+    if manifest.format not in FORMATS:
+        raise PretokError(f"{folder}/{MANIFEST} names the unknown format {manifest.format!r}")
+    for name, split in manifest.splits.items():
+        sums = sum(shard.documents for shard in split.shards), sum(shard.tokens for shard in split.shards)
+        if sums != (split.documents, split.tokens):
+            raise PretokError(f"{folder}/{MANIFEST} is damaged: the shards of {name} do not add up to its totals")
+    for file in manifest.files():
+        path = PureWindowsPath(file.path)  # which knows both kinds of slash
+        if path.anchor or ".." in path.parts:
+            raise PretokError(f"{folder}/{MANIFEST} names {file.path!r}, a path that leaves the folder")
+    return manifest

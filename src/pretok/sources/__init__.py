@@ -1,0 +1,1 @@
+"""Finds the input, divides it into tasks, and reads those as batches of records."""

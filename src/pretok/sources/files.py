@@ -1,0 +1,89 @@
+"""Input files, spans of them, and the batches that readers make of spans."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pretok.errors import PretokError
+
+BATCH_BYTES = 1 << 20
+MAX_DOCUMENT_BYTES = 256 << 20
+
+
+class File(NamedTuple):
+    """One file of a source, or one share of a dataset that only `datasets` can read."""
+
+    source: int  # its place in the config's input
+    name: str  # as the user wrote it, without credentials
+    url: str  # an absolute path or a URL
+    size: int
+    stamp: str  # changes when the content does
+    type: str
+    compression: str | None = None
+    divisible: bool = False  # whether it can be read from the middle
+
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.url
+
+
+class Span(NamedTuple):
+    """The records of a file that start from one byte up to another, or up to its end."""
+
+    file: File
+    start: int = 0
+    stop: int | None = None
+
+    @property
+    def end(self) -> int:
+        return self.file.size if self.stop is None else self.stop
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+
+@dataclass
+class Batch:
+    """Records in order, bad ones included: these have an empty value."""
+
+    values: Any  # Texts, or for chat a list of whatever the field holds
+    places: Sequence[int]  # each record's line or row, counted from 1 at the span's start
+    end: int  # lines or rows of the span so far
+    stored: float  # bytes of the file that the batch accounts for
+    unit: str = "row"
+    bad: dict[int, str] = field(default_factory=dict)  # what is wrong, by index
+    repaired: list[int] = field(default_factory=list)
+
+
+class BadFile(PretokError):
+    """A file that cannot be read as what it should be. Trying again would not help."""
+
+    def __init__(self, message: str, place: int | None = None, unit: str = "line") -> None:
+        super().__init__(message)
+        self.place, self.unit = place, unit
+
+
+def too_large(place: int, unit: str = "line") -> BadFile:
+    hint = "if the file holds many documents, read it as text and say what divides them with `separator`"
+    return BadFile(f"a document is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB; {hint}", place, unit)
+
+
+def not_utf8(error: UnicodeDecodeError) -> str:
+    byte = f"0x{error.object[error.start]:02x}"
+    return f"not UTF-8 (the byte {byte}); if the file has another encoding, name it with `encoding`"
+
+
+def no_field(name: str, present: Sequence[str]) -> str:
+    names = ", ".join(repr(name[:40]) for name in present[:20]) or "none"
+    return f"no field {name!r} (its fields: {names}); choose one with `field`"
+
+
+def local_stamp(status: os.stat_result) -> str:
+    return str(status.st_mtime_ns)
+
+
+def remote_stamp(info: Mapping[str, Any]) -> str:
+    keys = ("ETag", "etag", "blob_id", "generation", "mtime", "LastModified")
+    return next((str(info[key]).strip('"') for key in keys if info.get(key)), "")

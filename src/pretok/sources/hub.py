@@ -1,0 +1,146 @@
+"""Hugging Face datasets: on the Hub, in a folder, or already loaded."""
+
+import dataclasses
+import functools
+import itertools
+import os
+import posixpath
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import xxhash
+
+from pretok.config import Source
+from pretok.errors import ConfigError, PretokError
+from pretok.sources.columnar import to_batches
+from pretok.sources.discovery import Entry, make_file, type_of
+from pretok.sources.files import Batch, File, Span, local_stamp, remote_stamp
+from pretok.sources.json_records import batch_of, field_of
+from pretok.storage import filesystem, with_retries
+
+ROWS = 256
+OUR_TYPES = {"parquet": ["parquet"], "arrow": ["arrow"], "json": ["json", "jsonl"], "csv": ["csv", "tsv"]}
+# Settings of a builder that do not change its rows. Our readers find a CSV file's separator themselves.
+HARMLESS = {"name", "version", "data_dir", "data_files", "description", "features", "batch_size", "chunksize", "sep"}
+
+
+def _datasets() -> Any:
+    import datasets
+
+    # Its own retries sit above the decompressor, where they lose rows. We retry whole tasks.
+    datasets.config.STREAMING_READ_MAX_RETRIES = 1
+    return datasets
+
+
+def _arguments(source: Source) -> dict[str, Any]:
+    return {"path": source.dataset, "name": source.name, "data_files": source.data_files, "revision": source.revision}
+
+
+def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Source, list[File]]:
+    """The source with its revision pinned (to `commit`, when a run is resumed), and its files."""
+    if source.rows is not None:
+        return source, [_object_file(source, index)]
+    from huggingface_hub import HfApi, errors
+
+    datasets, name = _datasets(), str(source.dataset)
+    try:
+        if os.path.isdir(name):
+            source = dataclasses.replace(source, dataset=os.path.abspath(name))
+        elif "/" in name or not source.data_files:  # A builder's name, such as "json", has no commits.
+            commit = commit or with_retries(lambda: HfApi().dataset_info(name, revision=source.revision).sha)
+            source = dataclasses.replace(source, revision=commit)
+        builder = with_retries(lambda: datasets.load_dataset_builder(**_arguments(source)))
+        splits = builder.config.data_files or {}
+        if (split := source.split or "train") not in splits:
+            raise ValueError(f"it has no split {split!r}; set `split` to one of {', '.join(map(str, splits))}")
+        entries = with_retries(lambda: _entries(splits[split]))
+        if _same_rows(builder, source, entries):
+            return source, [make_file(entry, source, index) for entry in entries]
+        shards = _stream(source).num_shards
+    except errors.GatedRepoError:
+        problem = "it is gated: accept its terms on the Hub, and log in with `hf auth login`"
+    except errors.RevisionNotFoundError:
+        problem = f"it has no revision {source.revision!r}"
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        problem = "the Hub has no such dataset; check the name, or for a private one log in with `hf auth login`"
+    except (ValueError, FileNotFoundError) as error:
+        problem = str(error).partition("\nExample of usage")[0]
+        problem += "\nChoose a config with `name`." if "config" in problem.lower() else ""
+        problem += "\nLog in with `hf auth login`." if "gated" in problem else ""
+    except Exception as error:
+        raise PretokError(f"input: cannot resolve the dataset {name}: {error}") from None
+    else:
+        size = sum(entry.size for entry in entries) // shards
+        stamp = xxhash.xxh3_64_hexdigest(ascii([(entry.size, entry.stamp) for entry in entries]).encode())
+        return source, [File(index, f"{name}, shard {n}", str(n), size, stamp, "streamed") for n in range(shards)]
+    raise ConfigError(f"input: the dataset {name}: {problem}")
+
+
+def _entries(urls: list[str]) -> list[Entry]:
+    @functools.cache
+    def listing(folder: str) -> dict[str, Any]:
+        fs, path = filesystem(folder)
+        return {posixpath.basename(info["name"]): info for info in fs.ls(path, detail=True)}
+
+    def entry(url: str) -> Entry:
+        if "://" not in url:
+            return Entry(url, (status := os.stat(url)).st_size, local_stamp(status))
+        folder, name = posixpath.split(url)
+        fs, path = filesystem(url)
+        info = listing(folder)[name] if url.startswith("hf://") else fs.info(path)
+        return Entry(url, info.get("size") or 0, remote_stamp(info))
+
+    return [entry(url) for url in urls]
+
+
+def _same_rows(builder: Any, source: Source, entries: list[Entry]) -> bool:
+    """Whether our own readers give the rows that `datasets` would, but for its changes to text."""
+    if not all(type_of(entry.name)[0] in OUR_TYPES.get(builder.name, ()) for entry in entries):
+        return False
+    given, defaults = vars(builder.config), vars(builder.BUILDER_CONFIG_CLASS())
+    if any(repr(given.get(name)) != repr(default) for name, default in defaults.items() if name not in HARMLESS):
+        return False
+    feature = builder.info.features or builder.config.features
+    for name in str(source.field).split("."):
+        feature = feature.get(name) if isinstance(feature, dict) else None
+    # Any other feature is cast or decoded on the way.
+    return getattr(feature, "dtype", "string") in ("string", "large_string", "list")
+
+
+def _stream(source: Source) -> Any:
+    return _datasets().load_dataset(**_arguments(source), split=source.split or "train", streaming=True)
+
+
+def _object_file(source: Source, index: int) -> File:
+    rows = source.rows
+    if not hasattr(rows, "__len__") or rows.format["type"] == "custom":
+        # Nothing says that it would give the same rows again, so no earlier run matches its stamp.
+        return File(index, "the iterable dataset", "", 0, uuid.uuid4().hex, "iterable")
+    size = max(1, rows.data.nbytes * len(rows) // max(1, rows.data.num_rows))
+    return File(index, "the dataset", "", size, rows._fingerprint, "dataset", divisible=True)
+
+
+def read_dataset(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
+    rows, size = source.rows, span.file.size
+    first, last = len(rows) * span.start // size, len(rows) * span.end // size
+    arrow = rows.with_format("arrow")
+    tables = (arrow[start : min(start + 4 * ROWS, last)].combine_chunks() for start in range(first, last, 4 * ROWS))
+    batches = ((batch, size * len(batch) / len(rows)) for table in tables for batch in table.to_batches())
+    return to_batches(batches, str(source.field), chat)
+
+
+def read_streamed(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
+    whole = _stream(source)
+    shard = whole.shard(whole.num_shards, int(span.file.url)).with_format("arrow")
+    batches = (batch for table in shard.iter(ROWS) for batch in table.combine_chunks().to_batches())
+    return to_batches(((batch, batch.nbytes) for batch in batches), str(source.field), chat)
+
+
+def read_iterable(_: Span, source: Source, chat: bool) -> Iterator[Batch]:
+    streams = isinstance(source.rows, _datasets().IterableDataset)
+    records = iter(source.rows.with_format(None) if streams else source.rows)
+    get, done = functools.partial(field_of, field=str(source.field), chat=chat), 0
+    while some := list(itertools.islice(records, ROWS)):
+        places = range(done + 1, (done := done + len(some)) + 1)
+        yield batch_of(some, get, chat, Batch(None, places, done, 0))

@@ -1,0 +1,140 @@
+"""JSON Lines, and a JSON array of records."""
+
+import functools
+import itertools
+import json
+import operator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from pretok.config import Source
+from pretok.documents import Texts, repair
+from pretok.sources.files import Batch, BadFile, Span, no_field, not_utf8, too_large
+from pretok.sources.streams import Blocks, split_records
+
+MAX_ARRAY_BYTES = 1 << 30
+ARRAY_BATCH = 256
+JSON_NAMES = {dict: "an object", list: "a list", bool: "true or false", int: "a number", float: "a number"}
+
+
+def field_of(record: Any, field: str, chat: bool) -> Any:
+    """A record's value, with None for a null on the way to it. A ValueError says what is wrong."""
+    if not isinstance(record, dict):
+        raise ValueError(f"the record is {_kind(record)}, not an object")
+    value = record
+    for name in [field] if field in record else field.split("."):
+        if value is None:
+            break
+        if not isinstance(value, dict) or name not in value:
+            raise ValueError(no_field(field, list(value if isinstance(value, dict) else record)))
+        value = value[name]
+    if not (chat or isinstance(value, str | None)):
+        hint = "; for conversations, set `chat: true`" if isinstance(value, list) else ""
+        raise ValueError(f"{field!r} is {_kind(value)}, not text{hint}")
+    return value
+
+
+def _kind(value: Any) -> str:
+    return "null" if value is None else JSON_NAMES.get(type(value), type(value).__name__)
+
+
+def batch_of(records: Sequence[Any], get: Callable[[Any], Any], chat: bool, batch: Batch) -> Batch:
+    """Fill a batch with the value of each record, one at a time, noting the bad and the repaired."""
+    values = []
+    for index, record in enumerate(records):
+        try:
+            value = get(record)
+            try:
+                data = msgspec.msgpack.encode(value) if chat else (value or "").encode()
+            except UnicodeEncodeError:
+                value = json.loads(repair(json.dumps(value, ensure_ascii=False)))
+                data = b"" if chat else value.encode()
+                batch.repaired.append(index)
+        except (ValueError, OverflowError) as error:
+            batch.bad[index], value, data = str(error), None, b""
+        values.append(value if chat else data)
+    batch.values = values if chat else Texts.from_bytes(values)
+    return batch
+
+
+@functools.cache
+def _line_readers(field: str, chat: bool) -> tuple[Callable[[Any], Any], Callable[[Any], Any], Callable[[bytes], Any]]:
+    """A fast decoder that skips other fields, what takes the value from its result, and a lenient reader."""
+    shape: Any = Any if chat else str | None
+    names = field.split(".")
+    for name in reversed(names):
+        shape = msgspec.defstruct("Record", [("value", shape)], rename={"value": name}, gc=False)
+    decode, value_of = msgspec.json.Decoder(shape).decode, operator.attrgetter(".".join(["value"] * len(names)))
+
+    def lenient(line: bytes) -> Any:
+        try:
+            return value_of(decode(line))
+        except (ValueError, RecursionError):
+            pass  # Python's json takes NaN and lone surrogates, as it writes them, and explains the rest.
+        try:
+            return field_of(json.loads(line.decode().lstrip("\ufeff")), field, chat)
+        except UnicodeDecodeError as error:
+            raise ValueError(not_utf8(error)) from None
+        except RecursionError:
+            raise ValueError("invalid JSON (nested too deeply)") from None
+        except json.JSONDecodeError as error:
+            hint = "each record must be on one line that ends in a line feed"
+            if b"\0" in line[:4]:
+                hint = "if the file is UTF-16, say so with `encoding`"
+            raise ValueError(f"invalid JSON ({error.msg}, column {error.colno}); {hint}") from None
+
+    return decode, value_of, lenient
+
+
+def read_json(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
+    blocks = Blocks(span, source.encoding, lambda data: data.find(b"\n") + 1)
+    if span.file.type == "json":  # Only the start of the file tells lines from an array.
+        whole = Blocks(Span(span.file), source.encoding)
+        rest = itertools.dropwhile(lambda block: not block.strip(), whole)
+        if re.match(rb"\s*\[", head := next(rest, b"")):
+            return iter(()) if span.start else _read_array(itertools.chain([head], rest), span, source, chat)
+    return _read_lines(blocks, str(source.field), chat)
+
+
+def _read_lines(blocks: Blocks, field: str, chat: bool) -> Iterator[Batch]:
+    decode, value_of, lenient = _line_readers(field, chat)
+    done = 0
+    try:
+        for lines in split_records(blocks, lambda data: data.split(b"\n")):
+            if lines == [b""]:
+                continue
+            places: Sequence[int] = range(done + 1, done + 1 + len(lines))
+            done += len(lines)
+            batch = Batch(None, places, done, blocks.take_stored(), "line")
+            try:
+                values = map(value_of, map(decode, lines))
+                batch.values = list(values) if chat else Texts.from_bytes(list(map(str.encode, values)))
+            except (ValueError, TypeError, RecursionError):  # a blank line, a null, or something bad
+                batch.places = [place for place, line in zip(places, lines, strict=True) if line.strip()]
+                batch_of(list(filter(bytes.strip, lines)), lenient, chat, batch)
+            yield batch
+    except OverflowError:
+        raise too_large(done + 1) from None
+
+
+def _read_array(blocks: Iterator[bytes], span: Span, source: Source, chat: bool) -> Iterator[Batch]:
+    data = bytearray()
+    for block in blocks:
+        data += block
+        if max(len(data), span.file.size) > MAX_ARRAY_BYTES:
+            raise BadFile(f"a JSON array is read whole, up to {MAX_ARRAY_BYTES >> 30} GiB; save it as JSON Lines")
+    try:
+        records = json.loads(data.decode())
+    except UnicodeDecodeError as error:
+        raise BadFile(not_utf8(error), data.count(b"\n", 0, error.start) + 1) from None
+    except json.JSONDecodeError as error:
+        raise BadFile(f"invalid JSON ({error.msg}, column {error.colno})", error.lineno) from None
+    del data
+    get = functools.partial(field_of, field=str(source.field), chat=chat)
+    for start in range(0, len(records), ARRAY_BATCH):
+        some = records[start : start + ARRAY_BATCH]
+        end, stored = start + len(some), span.file.size * len(some) / len(records)
+        yield batch_of(some, get, chat, Batch(None, range(start + 1, end + 1), end, stored, "item"))

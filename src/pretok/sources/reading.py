@@ -1,0 +1,71 @@
+"""Reads a span with the reader for its type, and checks what every type must."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from pretok.config import Source
+from pretok.errors import PretokError
+from pretok.sources import columnar, delimited, files, hub, json_records, plain_text
+from pretok.sources.files import BadFile, Batch, Span, not_utf8, too_large
+
+READERS: dict[str, Callable[[Span, Source, bool], Iterator[Batch]]] = {
+    "parquet": columnar.read_parquet,
+    "arrow": columnar.read_arrow,
+    "jsonl": json_records.read_json,
+    "json": json_records.read_json,
+    "text": plain_text.read_text,
+    "csv": delimited.read_delimited,
+    "tsv": delimited.read_delimited,
+    "dataset": hub.read_dataset,
+    "iterable": hub.read_iterable,
+    "streamed": hub.read_streamed,
+}
+
+
+class Unreachable(PretokError):
+    """Reading over a network failed. Another try may work."""
+
+
+def read(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
+    """A span's records. Every text is valid UTF-8 and within the limit."""
+    file = span.file
+    if chat and file.type in ("text", "csv", "tsv"):
+        raise BadFile(f"a {file.type} file cannot hold conversations; use JSON Lines or Parquet")
+    try:
+        for batch in READERS[file.type](span, source, chat):
+            yield from [batch] if chat else _checked(batch, file.type)
+    except (PretokError, MemoryError):
+        raise
+    except Exception as error:  # Readers and remote filesystems have many errors, and none may pass for an end.
+        if file.type == "iterable":
+            raise
+        if file.is_remote or file.type == "streamed":
+            raise Unreachable(f"cannot be read: {error or type(error).__name__}") from None
+        if isinstance(error, OSError) and error.strerror:
+            raise BadFile(f"cannot be read: {error.strerror}") from None
+        if isinstance(error, pa.ArrowException | OSError | ValueError | EOFError | RecursionError):
+            raise BadFile(f"corrupt, cut short, or not {file.type}: {error}") from None
+        raise
+
+
+def _checked(batch: Batch, kind: str) -> Iterator[Batch]:
+    texts, problem = batch.values, None
+    lengths = np.diff(texts.offsets)
+    if len(texts) and (lengths.min() < 0 or texts.offsets[0] < 0 or texts.offsets[-1] > len(texts.data)):
+        raise BadFile("corrupt: a text's offsets lie outside its data", batch.places[0], batch.unit)
+    if (oversized := np.flatnonzero(lengths > files.MAX_DOCUMENT_BYTES)).size:
+        problem, texts = too_large(batch.places[oversized[0]], batch.unit), texts[: oversized[0]]
+        batch.bad = {row: cause for row, cause in batch.bad.items() if row < len(texts)}
+    if kind not in ("json", "jsonl") and (invalid := texts.invalid()):  # JSON has been decoded already.
+        batch.bad |= {row: not_utf8(error) for row, error in invalid.items()}
+        if kind == "text":  # The line with the byte says more than the document's first.
+            batch.places = list(batch.places)
+            for row, error in invalid.items():
+                batch.places[row] += error.object.count(b"\n", 0, error.start)
+        texts = texts.keeping(np.isin(np.arange(len(texts)), list(invalid), invert=True))
+    batch.values = texts
+    yield batch
+    if problem:
+        raise problem

@@ -1,0 +1,168 @@
+"""A file's bytes in blocks: fetched, decompressed and turned into UTF-8. A short file is always an error."""
+
+import codecs
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from pretok.sources import files
+from pretok.sources.files import BATCH_BYTES, BadFile, File, Span, local_stamp, remote_stamp
+from pretok.storage import filesystem
+
+REMOTE_READ = 8 << 20
+COMPRESSED_READ = 128 << 10
+
+
+@contextlib.contextmanager
+def open_file(file: File, seekable: bool = True) -> Iterator[Any]:
+    """Open a file, making sure that it is still the one that was planned for."""
+
+    def check(size: int, stamp: str) -> None:
+        if size != file.size or (stamp and file.stamp and stamp != file.stamp):
+            raise BadFile("the file changed during the run; run again once it is whole")
+
+    if not file.is_remote:
+        with open(file.url, "rb") as opened:
+            yield opened
+            status = os.fstat(opened.fileno())
+            check(status.st_size, local_stamp(status))
+        return
+    fs, path = filesystem(file.url)
+    options = {"block_size": 0} if file.url.startswith("http") and not seekable else {"cache_type": "none"}
+    with fs.open(path, "rb", **options) as opened:
+        if file.url.startswith("s3"):  # s3fs then holds every read to this version.
+            check(opened.size, remote_stamp(opened.details))
+        yield opened
+
+
+class Blocks:
+    """Iterates over a span's text, and counts the stored bytes that it came from."""
+
+    def __init__(self, span: Span, encoding: str | None, boundary: Callable[[bytes], int] | None = None) -> None:
+        """`boundary` gives the end of the first separator in some bytes, or 0."""
+        self.span, self.encoding, self.boundary = span, encoding, boundary
+        self.stored = 0
+
+    def take_stored(self) -> int:
+        stored, self.stored = self.stored, 0
+        return stored
+
+    def __iter__(self) -> Iterator[bytes]:
+        file, start, stop = self.span
+        with open_file(file, seekable=file.divisible) as opened:
+            first = self._next_record(opened, start) if start else 0
+            last = file.size if stop is None else self._next_record(opened, stop) if first <= stop else first
+            if start or stop:
+                opened.seek(first)
+            blocks = self._read(opened, last - first)
+            if file.compression:
+                blocks = _decompress(blocks, file.compression)
+            if self.encoding:
+                blocks = _transcode(blocks, self.encoding)
+            if not start:
+                yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+            yield from blocks
+
+    def _next_record(self, opened: Any, offset: int) -> int:
+        """Where the first record after a byte starts. The spans on both sides of the byte agree on it."""
+        assert self.boundary
+        size = 1 << 16
+        while offset + size // 4 < self.span.file.size or size == 1 << 16:
+            opened.seek(offset)
+            if end := self.boundary(opened.read(size)):
+                return offset + end
+            if size > files.MAX_DOCUMENT_BYTES:  # The span that holds this record's start will refuse it.
+                return offset + size
+            size *= 4
+        return self.span.file.size
+
+    def _read(self, opened: Any, size: int) -> Iterator[bytes]:
+        file = self.span.file
+        step = COMPRESSED_READ if file.compression else BATCH_BYTES
+        request = REMOTE_READ if file.is_remote else step
+        unknown = file.is_remote and not file.size  # A web server need not tell the size.
+        while size > 0 or unknown:
+            wanted = request if unknown else min(request, size)
+            data = opened.read(wanted)
+            while len(data) < wanted and (more := opened.read(wanted - len(data))):
+                data += more
+            if len(data) < wanted and not unknown:
+                raise EOFError(f"the file ended {size - len(data)} bytes early")
+            if not data:
+                return
+            size -= len(data)
+            for start in range(0, len(data), step):
+                self.stored += min(step, len(data) - start)
+                yield data[start : start + step]
+
+
+def _decompressor(compression: str) -> Any:
+    if compression == "gzip":
+        from isal import igzip_lib
+
+        return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
+    if compression == "zstd":
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+        return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
+    import bz2
+    import lzma
+
+    return bz2.BZ2Decompressor() if compression == "bz2" else lzma.LZMADecompressor()
+
+
+def _decompress(blocks: Iterable[bytes], compression: str) -> Iterator[bytes]:
+    """`bz2.open` and `lzma.open` take a damaged second stream for trailing junk, and stop without a word."""
+    decompressor = _decompressor(compression)
+    for data in blocks:
+        while data or not (decompressor.eof or decompressor.needs_input):
+            if decompressor.eof:
+                if not (data := data.lstrip(b"\0")):  # padding between streams
+                    break
+                decompressor = _decompressor(compression)
+            try:
+                text = decompressor.decompress(data, BATCH_BYTES)
+            except Exception as error:  # Each library has its own.
+                raise BadFile(f"corrupt, or not {compression} data: {error}") from None
+            data = decompressor.unused_data if decompressor.eof else b""
+            if text:
+                yield text
+    if not decompressor.eof:
+        raise BadFile(f"the {compression} data is cut short; fetch the file again")
+
+
+def _transcode(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    lines = 1
+    try:
+        for text in codecs.iterdecode(blocks, encoding):
+            lines += text.count("\n")
+            yield text.encode()
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            lines += error.object[: error.start].decode(encoding, "replace").count("\n")
+        raise BadFile(f"not {encoding} ({error}); name the file's own `encoding`", lines) from None
+
+
+def split_records(blocks: Iterable[bytes], split: Callable[[bytes], list[bytes]]) -> Iterator[list[bytes]]:
+    """Whole records, a block's worth at a time. The last list holds what follows the last separator.
+
+    Raises OverflowError for a record that is too large, having read little more than the limit.
+    """
+    pending, unfinished, size = [b""], 0, 0
+    for block in blocks:
+        pending.append(block)
+        size += len(block)
+        # Waiting until a long record has doubled keeps the time linear.
+        if size >= 2 * unfinished or size > files.MAX_DOCUMENT_BYTES or unfinished < len(block):
+            pending = [b"".join(pending)]
+            *records, pending[0] = split(pending[0])
+            unfinished = size = len(pending[0])
+            if records:
+                yield records
+            if size > files.MAX_DOCUMENT_BYTES:
+                raise OverflowError
+    yield split(b"".join(pending))

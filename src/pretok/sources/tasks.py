@@ -1,0 +1,60 @@
+"""Divides files into tasks. A task depends on the files up to it alone, never on the workers."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import xxhash
+
+from pretok.config import FILE_TYPES
+from pretok.sources.files import File, Span
+
+SMALLEST, SMALLEST_REMOTE, LARGEST = 4 << 20, 32 << 20, 128 << 20  # bytes as stored
+MOST_FILES, MOST_REMOTE_FILES = 256, 16
+
+
+class Task(NamedTuple):
+    """One span of a large file, or some whole small files."""
+
+    spans: tuple[Span, ...]
+
+    @property
+    def key(self) -> str:
+        places = [(span.file.source, span.file.name, span.start, span.stop) for span in self.spans]
+        return xxhash.xxh3_128_hexdigest(ascii(places).encode())
+
+    def __str__(self) -> str:
+        first = self.spans[0]
+        if len(self.spans) > 1:
+            return f"{first.file.name} to {self.spans[-1].file.name}"
+        return first.file.name + (f" from byte {first.start}" if first.start else "")
+
+
+def plan_tasks(files: Iterable[File]) -> Iterator[Task]:
+    """Tasks start small, so that a small job keeps all workers busy, and grow, so that a large one has few."""
+    done = grouped = 0
+    group: list[Span] = []
+
+    def target(file: File) -> int:
+        return min(max(1 << (done >> 7).bit_length(), SMALLEST_REMOTE if file.is_remote else SMALLEST), LARGEST)
+
+    for file in files:
+        small = 0 < file.size * (4 if file.compression else 1) < target(file) and file.type in FILE_TYPES
+        if group and (not small or file.source != group[0].file.source):
+            yield Task(tuple(group))
+            group, grouped = [], 0
+        if small:
+            group.append(Span(file))
+            grouped, done = grouped + file.size * (4 if file.compression else 1), done + file.size
+            if grouped >= target(file) or len(group) == (MOST_REMOTE_FILES if file.is_remote else MOST_FILES):
+                yield Task(tuple(group))
+                group, grouped = [], 0
+            continue
+        start = 0
+        while file.divisible and start + target(file) < file.size:
+            step = target(file)
+            yield Task((Span(file, start, start + step),))
+            start, done = start + step, done + step
+        yield Task((Span(file, start),))
+        done += file.size - start
+    if group:
+        yield Task(tuple(group))

@@ -1,0 +1,240 @@
+"""Folders, local or behind an fsspec URL, in which a file appears only when it is whole."""
+
+import contextlib
+import os
+import posixpath
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from pretok.errors import ConfigError, PretokError, missing_extra, redact
+
+Result = TypeVar("Result")
+PRIVATE = ".pretok"  # the folder, within an output, of a run that has not finished
+RETRY_WAITS = (0.2, 1, 3, 10)  # seconds
+WRITE_BYTES = 1 << 20  # hashed while they are still in the processor's cache
+FLUSH_BYTES = 16 << 20
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    import fsspec
+
+    s3 = url.startswith(("s3://", "s3a://"))
+    try:
+        fs, path = fsspec.core.url_to_fs(url, **({"use_listings_cache": False} if s3 else {}))
+    except (ImportError, ValueError) as error:
+        raise missing_extra(url, "s3") if s3 else ConfigError(f"cannot open {url}: {error}") from None
+    return fs, path
+
+
+def with_retries(action: Callable[[], Result]) -> Result:
+    """Do something over a network, a few times if need be. A refusal is final."""
+    for wait in RETRY_WAITS:
+        try:
+            return action()
+        except (FileNotFoundError, FileExistsError, PermissionError, PretokError, ValueError, ImportError) as error:
+            # fsspec's HTTP client reports every failure as a missing file.
+            cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
+            if not 500 <= (getattr(cause, "status", None) or 0) < 600:
+                raise
+        except Exception as error:
+            if getattr(getattr(error, "response", None), "status_code", None) in (400, 401, 403, 404):
+                raise
+        time.sleep(wait)
+    return action()
+
+
+def checksum(data: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(data)
+
+
+class Sink:
+    """A file being written, with its size and checksum so far."""
+
+    closed = False  # for Arrow's writer
+
+    def __init__(self, file: Any, durable: bool) -> None:
+        self.file, self.durable = file, durable
+        self.hash, self.size, self.flushed = xxhash.xxh3_64(), 0, 0
+
+    def write(self, data: Any) -> None:
+        view = memoryview(data).cast("B") if len(data) else b""
+        for start in range(0, len(view), WRITE_BYTES):
+            self.hash.update(view[start : start + WRITE_BYTES])
+            self.size += self.file.write(view[start : start + WRITE_BYTES])
+            if self.durable and self.size - self.flushed >= FLUSH_BYTES and hasattr(os, "posix_fadvise"):
+                # This starts the disk on these bytes now, so that little is left to wait for at the end.
+                os.posix_fadvise(self.file.fileno(), self.flushed, 0, os.POSIX_FADV_DONTNEED)
+                self.flushed = self.size
+
+    @property
+    def checksum(self) -> str:
+        return self.hash.hexdigest()
+
+
+class Folder(ABC):
+    def __init__(self, name: str, url: str, scratch: str | None) -> None:
+        self.name, self.url, self.scratch = name, url, scratch
+
+    def __str__(self) -> str:
+        return self.name
+
+    def path(self, name: str) -> str:
+        return posixpath.join(self.url, name)
+
+    def write(self, name: str, data: bytes, durable: bool = True) -> Sink:
+        with self.create(name, durable) as sink:
+            sink.write(data)
+        return sink
+
+    @contextlib.contextmanager
+    def create(self, name: str, durable: bool = True) -> Iterator[Sink]:
+        """Write a file under another name, and give it its own only if all goes well."""
+        assert self.scratch
+        temporary = os.path.join(self.scratch, f"{uuid.uuid4().hex}.tmp")
+        durable = durable and isinstance(self, LocalFolder)
+        try:
+            with open(temporary, "wb") as file:
+                yield Sink(file, durable)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            self._publish(temporary, name, durable)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+            raise
+
+    @abstractmethod
+    def _publish(self, temporary: str, name: str, durable: bool) -> None: ...
+
+    @abstractmethod
+    def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def map(self, name: str) -> NDArray[np.uint8]:
+        """A file's bytes: mapped if it is local, and otherwise fetched."""
+
+    @abstractmethod
+    def size(self, name: str) -> int | None:
+        """None if there is no such file."""
+
+    @abstractmethod
+    def list(self, name: str = "") -> dict[str, int]:
+        """What a folder within this one holds, with sizes. Nothing, if there is no such folder."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None:
+        """Remove a file or an empty folder, if it is there."""
+
+
+class LocalFolder(Folder):
+    def _publish(self, temporary: str, name: str, durable: bool) -> None:
+        parent = os.path.dirname(self.path(name))
+        if "/" in name:
+            os.makedirs(parent, exist_ok=True)
+        os.replace(temporary, self.path(name))
+        for folder in {parent, self.url} if durable else ():
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def read(self, name: str) -> bytes:
+        with open(self.path(name), "rb") as file:
+            return file.read()
+
+    def map(self, name: str) -> NDArray[np.uint8]:
+        # Unlike Python's, Arrow's mapping outlives its descriptor, so any number of shards can be open.
+        with pa.memory_map(os.fsencode(self.path(name))) as file:
+            return np.frombuffer(file.read_buffer(), np.uint8)
+
+    def size(self, name: str) -> int | None:
+        try:
+            return os.path.getsize(self.path(name))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def list(self, name: str = "") -> dict[str, int]:
+        names = os.listdir(self.path(name)) if os.path.isdir(self.path(name)) else []
+        return {each: self.size(posixpath.join(name, each)) or 0 for each in names}
+
+    def remove(self, name: str) -> None:
+        if os.path.isdir(self.path(name)):
+            with contextlib.suppress(OSError):
+                os.rmdir(self.path(name))
+        else:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                os.unlink(self.path(name))
+
+
+class RemoteFolder(Folder):
+    def _do(self, action: Callable[[Any, str], Result], name: str) -> Result:
+        fs, path = filesystem(self.path(name))
+        try:
+            return with_retries(lambda: action(fs, path))
+        except (FileNotFoundError, FileExistsError):
+            raise
+        except Exception as error:  # Each filesystem has errors of its own.
+            raise PretokError(f"cannot reach {self.path(name)}: {error}") from None
+
+    def _publish(self, temporary: str, name: str, durable: bool) -> None:
+        # s3fs would publish half an object if an exception left a `with open()`; an upload is all or nothing.
+        self._do(lambda fs, path: fs.put_file(temporary, self._with_parent(fs, path)), name)
+        os.unlink(temporary)
+
+    @staticmethod
+    def _with_parent(fs: Any, path: str) -> str:
+        if not fs.async_impl:  # Object stores have no folders.
+            fs.makedirs(posixpath.dirname(path), exist_ok=True)
+        return path
+
+    def claim(self, name: str, data: bytes) -> bytes:
+        """Write a file unless it exists, in one step, and return what it then holds."""
+        with contextlib.suppress(FileExistsError):
+            self._do(lambda fs, path: fs.pipe_file(self._with_parent(fs, path), data, mode="create"), name)
+        return self.read(name)
+
+    def read(self, name: str) -> bytes:
+        return bytes(self._do(lambda fs, path: fs.cat_file(path), name))
+
+    def map(self, name: str) -> NDArray[np.uint8]:
+        return np.frombuffer(self.read(name), np.uint8)
+
+    def size(self, name: str) -> int | None:
+        try:
+            return int(self._do(lambda fs, path: fs.size(path), name))
+        except FileNotFoundError:
+            return None
+
+    def list(self, name: str = "") -> dict[str, int]:
+        try:
+            found = self._do(lambda fs, path: [each for each in fs.ls(path, detail=True) if each["name"] != path], name)
+        except FileNotFoundError:
+            return {}
+        return {posixpath.basename(each["name"]): each["size"] for each in found if not each["name"].endswith("/")}
+
+    def remove(self, name: str) -> None:
+        def remove(fs: Any, path: str) -> None:
+            if fs.isfile(path):
+                fs.rm_file(path)
+
+        with contextlib.suppress(FileNotFoundError):
+            self._do(remove, name)
+
+
+def folder_at(place: str | os.PathLike[str], scratch: str | None = None) -> Folder:
+    """`scratch` is where a remote folder's files are written before they are uploaded."""
+    name = os.fspath(place).removeprefix("file://")
+    if "://" in name:
+        return RemoteFolder(redact(name).rstrip("/"), name.rstrip("/"), scratch)
+    path = os.path.abspath(os.path.expanduser(name))
+    return LocalFolder(os.path.normpath(name), path, os.path.join(path, PRIVATE))

@@ -1,0 +1,1 @@
+"""Text to ids: presets, vocabulary files, chat, and the encoders behind them."""

@@ -1,0 +1,213 @@
+"""The tokenizer as users call it."""
+
+import functools
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from pretok import config as schema
+from pretok.documents import Documents, Texts, holds_text, repair, to_arrow
+from pretok.errors import ConfigError, suggest
+from pretok.tokenizer import reference
+from pretok.tokenizer.backends import Backend, Compiled, Encoded
+from pretok.tokenizer.chat import ChatEncoder
+from pretok.tokenizer.engine.layout import NO_MARKER, SHORT_TEXT
+from pretok.tokenizer.presets import Rules
+
+STRINGS_AT_ONCE = 256
+
+
+class Tokenizer:
+    """Made by `pretok.load_tokenizer`. It pickles, and threads may share it."""
+
+    def __init__(
+        self,
+        name: str,
+        backend: Backend,
+        special_tokens: dict[str, int],
+        rules: Rules,
+        vocab_size: int,
+        max_run: int | None,
+        config: schema.TokenizerConfig,
+    ) -> None:
+        self.name, self.backend, self.special_tokens, self.rules = name, backend, special_tokens, rules
+        self.vocab_size, self.max_run, self.config = vocab_size, max_run, config
+        for key, token in (("bos_token", rules.bos), ("eos_token", rules.eos)):
+            if token and token not in special_tokens:
+                hint = suggest(token, special_tokens) if special_tokens else "add it to special_tokens"
+                raise ConfigError(f"tokenizer.{key}: {name} has no special token {token!r}; {hint}")
+        self.bos_id, self.eos_id, self.pad_id = (special_tokens.get(n or "") for n in (rules.bos, rules.eos, rules.pad))
+        self.stop_ids = [special_tokens[token] for token in (rules.eos, *rules.stops) if token]
+        self._slicing = max_run, rules.max_chunk if max_run else None
+        self._compiled = backend if isinstance(backend, Compiled) else None
+        self._short = min(SHORT_TEXT, max_run or SHORT_TEXT)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = self.name, self.backend, self.special_tokens, self.rules, self.vocab_size, self.max_run
+        return Tokenizer, (*parts, self.config)
+
+    def __repr__(self) -> str:
+        return f"<Tokenizer {self.name}, {self.vocab_size} ids>"
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides the ids of a text."""
+        slicing = dict(zip(("max_run", "max_chunk"), self._slicing, strict=True))
+        sizes = {"vocab_size": self.vocab_size, "special_tokens": self.special_tokens}
+        return self.backend.identity() | sizes | {"slicing": slicing}
+
+    def encode(
+        self, text: str, bos: bool = False, eos: bool = False, allowed_special: Literal["all"] | Collection[str] = ()
+    ) -> NDArray[np.uint32]:
+        """The ids of one text. Text that spells a special token is ordinary text unless it is allowed."""
+        before, after = self._markers(bos, eos) if bos or eos else (None, None)
+        if allowed_special:
+            return self._encode_with_special(text, allowed_special).marked(before, after).ids
+        if (compiled := self._compiled) and len(text) <= self._short:
+            try:
+                data = str.encode(compiled.rewrite(text) if compiled.space_ids else text)
+            except UnicodeEncodeError:
+                return self.encode(repair(text), bos, eos)
+            if len(data) <= SHORT_TEXT:
+                encoder = compiled.take()
+                ids = encoder.encode_short(data, before if bos else NO_MARKER, after if eos else NO_MARKER)
+                compiled.idle.append(encoder)
+                return ids
+        return self.encode_texts([Texts.from_strings([text])], before, after)[0].ids.copy()
+
+    def encode_batch(self, texts: Iterable[str] | pa.Array, bos: bool = False, eos: bool = False) -> pa.Array:
+        """The ids of each text, as an Arrow list array. An Arrow null stays a null."""
+        if isinstance(texts, str | bytes):
+            raise TypeError("encode_batch takes many texts; for one, call encode")
+        if not isinstance(texts, pa.Array | pa.ChunkedArray):
+            strings = list(texts)
+            starts = range(0, len(strings), STRINGS_AT_ONCE)
+            batches = [Texts.from_strings(strings[start : start + STRINGS_AT_ONCE]) for start in starts]
+            return self.encode_texts(batches, *self._markers(bos, eos))[0].to_arrow()
+        if not holds_text(texts.type):
+            raise TypeError(f"encode_batch takes strings, not {texts.type}")
+        batches = [Texts.from_arrow(chunk) for chunk in getattr(texts, "chunks", [texts])]
+        for index, batch in enumerate(batches):
+            for row, error in batch.invalid().items():
+                raise ValueError(f"text {sum(map(len, batches[:index])) + row} is not UTF-8: {error}")
+        encoded = self.encode_texts(batches, *self._markers(bos, eos))[0]
+        if not texts.null_count:
+            return encoded.to_arrow()
+        nulls = pa.chunked_array(texts.is_null()).combine_chunks()
+        return pa.LargeListArray.from_arrays(to_arrow(encoded.offsets), to_arrow(encoded.ids), mask=nulls)
+
+    def encode_chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        max_length: int | None = None,
+        headers: bool = True,
+        train_on: Collection[str] = ("assistant",),
+    ) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
+        """A conversation's ids, and a mask that is 1 where the model is trained."""
+        options = schema.chat({"max_length": max_length, "headers": headers, "train_on": train_on}, "chat")
+        assert options
+        chat = ChatEncoder(self, options, self.bos_id if self.rules.adds_bos else None, self.eos_id)
+        documents = chat.encode([chat.parse(messages)]).documents
+        assert documents.mask is not None
+        return documents.ids, documents.mask
+
+    def encode_texts(self, batches: Sequence[Texts], bos: int | None = None, eos: int | None = None) -> Encoded:
+        """What the other methods and the pipeline stand on. The texts must be valid UTF-8."""
+        return self.backend.encode(batches, self._slicing, bos, eos)
+
+    def encode_reference(self, text: str) -> NDArray[np.uint32]:
+        """The ids by tiktoken or tokenizers, with none of our compiled code."""
+        return self.backend.encode_slices(self.slices(text)).ids
+
+    def slices(self, text: str) -> list[str]:
+        return list(reference.slices(self.backend.rewrite(repair(text)), *self._slicing))
+
+    def decode(self, ids: ArrayLike, skip_special: bool = False, stop_at_eos: bool = False) -> str:
+        """The text of ids. Bytes that are no whole character become U+FFFD."""
+        return str(self._decode(ids, skip_special, stop_at_eos), "utf-8", "replace")
+
+    def decode_bytes(self, ids: ArrayLike, skip_special: bool = False, stop_at_eos: bool = False) -> bytes:
+        return bytes(self._decode(ids, skip_special, stop_at_eos))
+
+    def decode_tokens(self, ids: ArrayLike, skip_special: bool = False, stop_at_eos: bool = False) -> list[bytes]:
+        return [self.tokens[id_] for id_ in self._select(ids, skip_special, stop_at_eos).tolist()]
+
+    def id_to_token(self, id_: int) -> bytes:
+        return self.decode_tokens([id_])[0]
+
+    def token_to_id(self, token: str | bytes) -> int:
+        """The id of a special token's name, or of a text that is exactly one token."""
+        if isinstance(token, str) and token in self.special_tokens:
+            return self.special_tokens[token]
+        if (id_ := self._ids.get(token.encode() if isinstance(token, str) else token)) is None:
+            raise ValueError(f"{token!r} is not a token of {self.name}")
+        return id_
+
+    @functools.cached_property
+    def tokens(self) -> dict[int, bytes]:
+        """The bytes of every id. Zhinao's space tokens are spaces."""
+        return {id_: name.encode() for name, id_ in self.special_tokens.items()} | self._ordinary
+
+    @functools.cached_property
+    def _ordinary(self) -> dict[int, bytes]:
+        return self.backend.tokens()
+
+    @functools.cached_property
+    def _ids(self) -> dict[bytes, int]:
+        return {token: id_ for id_, token in self.tokens.items()}
+
+    @functools.cached_property
+    def _spellings(self) -> Texts:
+        return Texts.from_bytes([self.tokens.get(id_, b"") for id_ in range(self.vocab_size)])
+
+    @functools.cached_property
+    def _is_special(self) -> NDArray[np.bool_]:
+        special = np.zeros(self.vocab_size, np.bool_)
+        special[[id_ for id_ in self.special_tokens.values() if id_ not in self._ordinary]] = True
+        return special
+
+    @functools.cached_property
+    def _is_known(self) -> NDArray[np.bool_]:
+        known = np.zeros(self.vocab_size, np.bool_)
+        known[list(self.tokens)] = True
+        return known
+
+    def _markers(self, bos: bool, eos: bool) -> tuple[Any, Any]:
+        for name, wanted, id_ in (("bos", bos, self.bos_id), ("eos", eos, self.eos_id)):
+            if wanted and id_ is None:
+                raise ConfigError(f"{self.name} has no {name} token")
+        return self.bos_id if bos else None, self.eos_id if eos else None
+
+    def _encode_with_special(self, text: str, allowed: Literal["all"] | Collection[str]) -> Documents:
+        names = self.special_tokens if allowed == "all" else [allowed] if isinstance(allowed, str) else allowed
+        for name in names:
+            if name not in self.special_tokens:
+                raise ValueError(f"{self.name} has no special token {name!r}")
+        longest_first = sorted((name for name in names if name in text), key=len, reverse=True)
+        parts = re.split(f"({'|'.join(map(re.escape, longest_first))})", text) if longest_first else [text]
+        plain = self.encode_texts([Texts.from_strings(parts[::2])])[0]
+        ids = np.insert(plain.ids, plain.offsets[1:-1], [self.special_tokens[name] for name in parts[1::2]])
+        return Documents(ids, np.array([0, len(ids)]))
+
+    def _select(self, given: ArrayLike, skip_special: bool, stop_at_eos: bool) -> NDArray[Any]:
+        ids = np.asarray(given.values if isinstance(given, pa.Scalar) else given)
+        if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+            raise TypeError(f"expected a flat sequence of integers, not {ids.dtype} of shape {ids.shape}")
+        if not ids.size:
+            return np.empty(0, np.int64)
+        if stop_at_eos and (ends := np.flatnonzero(ids == self.eos_id)).size:
+            ids = ids[: ends[0]]
+        gapless = len(self.tokens) == self.vocab_size
+        if ids.size and (ids.min() < 0 or ids.max() >= self.vocab_size or not (gapless or self._is_known[ids].all())):
+            at, unknown = next((at, id_) for at, id_ in enumerate(ids.tolist()) if id_ not in self.tokens)
+            raise ValueError(f"{self.name} has no token with the id {unknown} (at position {at})")
+        return ids[~self._is_special[ids]] if skip_special else ids
+
+    def _decode(self, given: ArrayLike, skip_special: bool, stop_at_eos: bool) -> Any:
+        ids = self._select(given, skip_special, stop_at_eos)
+        if (text := self.backend.decode(ids)) is not None:
+            return text.encode()
+        return Texts.from_arrow(self._spellings.to_arrow().take(to_arrow(ids))).bytes().data

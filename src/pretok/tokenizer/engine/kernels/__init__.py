@@ -1,0 +1,1 @@
+"""The code that Numba compiles, one stage a file. Imported only to compile it."""

@@ -1,0 +1,71 @@
+"""Stage 2: cut a window of text into spans, without running the pattern.
+
+A cut is made only where a piece must end whatever came before, and where the text on its left
+splits alone as it does in context. Missing a possible cut costs time and never changes the ids.
+"""
+
+from pretok.tokenizer.engine.kernels.intrinsics import between, count_ones, inlined, kernel, trailing_zeros
+from pretok.tokenizer.engine.layout import DOCUMENT_END, GPT2, O200K, SLICE_END, ZHINAO, Array, State
+
+STRIDE = 62  # of 64 bytes, the first and the last are only context
+INNER_BITS = (1 << STRIDE) - 1
+
+
+@inlined
+def _is(text: Array, at: int, byte: int) -> int:
+    mask: int = between(text, at, byte, byte)
+    return mask
+
+
+@inlined
+def _safe_cuts(text: Array, at: int, pattern: int) -> int:
+    """Bit k is set where a cut before text[at + k] is safe. `mask << 1` reads "after a byte of mask"."""
+    end = between(text, at, SLICE_END, DOCUMENT_END)
+    plain = between(text, at, 0x00, 0x7F) | end
+    visible = between(text, at, 0x21, 0x7E)
+    letter = between(text, at, 0x41, 0x5A) | between(text, at, 0x61, 0x7A)
+    digit = between(text, at, 0x30, 0x39)
+    space = _is(text, at, 0x20)
+    newline = _is(text, at, 0x0A)
+    blank = space | _is(text, at, 0x09)
+    # Whitespace beyond ASCII starts with C2, or with E1 to E3 and then 80, 81 or 9A.
+    doubtful = between(text, at, 0xE1, 0xE3) & (between(text, at + 1, 0x80, 0x81) | _is(text, at + 1, 0x9A))
+    solid = visible | between(text, at, 0xC3, 0xF4) & ~doubtful
+
+    after_word = letter << 1 & plain & ~letter
+    after_line = newline << 1 & solid
+    if pattern == GPT2:  # Punctuation takes no newlines, and a newline is whitespace like any other.
+        blank |= newline
+    last_blank = blank & solid >> 1
+    if pattern == O200K:  # A word takes its contraction, and punctuation takes slashes after newlines.
+        after_word &= ~_is(text, at, 0x27)
+        after_line &= ~_is(text, at, 0x2F)
+    if pattern == ZHINAO:  # A run of spaces is counted as a whole.
+        last_blank &= ~(space << 1)
+    around_number = digit << 1 & plain & ~digit | (visible & ~digit) << 1 & digit
+    cuts: int = after_word | after_line | last_blank | around_number | visible << 1 & (blank | end) | end << 1
+    return cuts
+
+
+@kernel
+def cut_window(state: State, text: Array, size: int) -> int:
+    """Write the spans' borders in the first `size` bytes to `state.cuts`, and return how many spans."""
+    cuts, pattern = state.cuts, state.pattern
+    count = 0
+    for at in range(0, size, STRIDE):
+        bits = _safe_cuts(text, at, pattern) >> 1 & INNER_BITS
+        if size - at < STRIDE:
+            bits &= (1 << size - at) - 1
+        written = count
+        count += count_ones(bits)
+        # Writing a fixed number of cuts, some of them spare, is faster than a branch for each.
+        for spare in range(16):
+            cuts[written + 1 + spare] = at + 1 + trailing_zeros(bits)
+            bits &= bits - 1
+        written += 16
+        while bits:
+            for spare in range(8):
+                cuts[written + 1 + spare] = at + 1 + trailing_zeros(bits)
+                bits &= bits - 1
+            written += 8
+    return count

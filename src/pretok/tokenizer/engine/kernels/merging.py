@@ -1,0 +1,198 @@
+"""Stage 5: byte-pair merging. The lowest rank merges first, and the leftmost among equals.
+
+One piece's merges wait on each other and on memory, so short pieces are queued and merged together:
+each round does one merge in every piece, with no branch that depends on the text.
+"""
+
+from pretok.tokenizer.engine.kernels.intrinsics import fill, fold, inlined, kernel, least, prefetch, times, top_bits
+from pretok.tokenizer.engine.kernels.lookup import key_of
+from pretok.tokenizer.engine.layout import (
+    ID_BITS,
+    LANE_BITS,
+    MIX_PAIR,
+    MIX_PILOT,
+    MOST_PIECES,
+    NO_ID,
+    PILOT_SHIFT,
+    ROW_SIZES,
+    VECTOR_LANES,
+    WIDEST_ROW,
+    Array,
+    State,
+)
+
+LANE_MASK = WIDEST_ROW - 1
+NO_MERGE = NO_ID << LANE_BITS
+POSITION_BITS = 40
+
+
+@inlined
+def _pair_slot(state: State, pair: int, pair_bits: int) -> int:
+    """The pair table is a perfect hash: a pair is in this slot or in none."""
+    mixed = times(pair, MIX_PAIR)
+    pilot = state.pilots[top_bits(mixed, pair_bits - PILOT_SHIFT)]
+    return top_bits(times(mixed ^ pilot, MIX_PILOT), pair_bits)
+
+
+@inlined
+def _merged_at(state: State, pair: int, slot: int) -> int:
+    return min(state.pairs[slot] ^ pair << ID_BITS, NO_ID)
+
+
+@kernel
+def _merged(state: State, left: int, right: int) -> int:
+    """The id that two neighbours merge into, or NO_ID."""
+    pair = left << ID_BITS | right
+    return _merged_at(state, pair, _pair_slot(state, pair, state.pair_bits))
+
+
+@kernel
+def whole_hash(state: State, text: Array, start: int, stop: int) -> int:
+    slot: int = top_bits(fold(key_of(state, text, start, stop)), state.whole_bits)
+    return slot
+
+
+@inlined
+def whole_token(state: State, text: Array, start: int, stop: int) -> int:
+    """The id of a piece that is a token which merging would not arrive at, or NO_ID."""
+    if not state.whole_bits:
+        return NO_ID
+    slot = whole_hash(state, text, start, stop)
+    while state.whole_lengths[slot]:
+        if state.whole_lengths[slot] == stop - start:
+            at, spelling = start, state.whole_starts[slot] - start
+            while at < stop and text[at] == state.whole_bytes[spelling + at]:
+                at += 1
+            if at == stop:
+                return state.whole_ids[slot]
+        slot = slot + 1 & (1 << state.whole_bits) - 1
+    return NO_ID
+
+
+@inlined
+def queue_piece(state: State, text: Array, start: int, stop: int, row: int) -> int:
+    """Lay a piece out in the lanes from `row` on, and return the first lane after its row."""
+    length = stop - start
+    size = (length >= 16) + (length >= 32) + (length >= 64) + (length >= 128)
+    end = row + (VECTOR_LANES << size)
+    for block in range(row, end, VECTOR_LANES):
+        fill(state.candidates, block, NO_MERGE)
+        fill(state.forward, block, 1)
+        fill(state.backward, block, 1)
+    # NO_ID merges with nothing: it fences the piece in, here and in the lane before the next row.
+    state.ids[row + length] = state.ids[end - 1] = NO_ID
+    for offset in range(length - 1):
+        byte, lane = text[start + offset], row + offset
+        state.ids[lane] = state.byte_ids[byte]
+        state.candidates[lane] = state.byte_pairs[byte << 8 | text[start + offset + 1]] << LANE_BITS | offset
+    state.ids[row + length - 1] = state.byte_ids[text[stop - 1]]
+    state.rows[size * MOST_PIECES + state.row_counts[size]] = row
+    state.row_counts[size] += 1
+    return end
+
+
+@inlined
+def _choose(state: State, rows: int, count: int, width: int) -> int:
+    """Find each row's best candidate, drop the rows that have none, and return how many are left."""
+    unfinished = 0
+    for index in range(count):
+        row = state.rows[rows + index]
+        best = least(state.candidates, row, width)
+        state.rows[rows + unfinished] = row
+        state.chosen[unfinished] = best
+        unfinished += best < NO_MERGE
+    return unfinished
+
+
+@inlined
+def _join(state: State, rows: int, count: int) -> None:
+    """Make each row's chosen merge, and note the two pairs that it brings about."""
+    ids, forward, backward = state.ids, state.forward, state.backward
+    for index in range(count):
+        best = state.chosen[index]
+        merged, lane = best >> LANE_BITS, state.rows[rows + index] + (best & LANE_MASK)
+        right = lane + forward[lane]
+        before, after = lane - backward[lane], right + forward[right]
+        state.new_pairs[2 * index] = ids[before] << ID_BITS | merged
+        state.new_pairs[2 * index + 1] = merged << ID_BITS | ids[after]
+        state.new_lanes[2 * index], state.new_lanes[2 * index + 1] = before, lane
+        ids[lane] = merged
+        forward[lane] = backward[after] = after - lane
+        state.candidates[right] = NO_MERGE
+
+
+@inlined
+def _rank(state: State, rows: int, count: int) -> None:
+    """Look the new pairs up, having asked memory for all of them first."""
+    pair_bits = state.pair_bits
+    for index in range(2 * count):
+        state.new_slots[index] = slot = _pair_slot(state, state.new_pairs[index], pair_bits)
+        prefetch(state.pairs, slot)
+    for index in range(2 * count):
+        merged, lane = _merged_at(state, state.new_pairs[index], state.new_slots[index]), state.new_lanes[index]
+        state.candidates[lane] = merged << LANE_BITS | lane - state.rows[rows + (index >> 1)] & LANE_MASK
+
+
+@kernel
+def merge_queued(state: State) -> None:
+    for size in range(ROW_SIZES):
+        rows, count = size * MOST_PIECES, state.row_counts[size]
+        state.row_counts[size] = 0
+        while count:
+            count = _choose(state, rows, count, VECTOR_LANES << size)
+            _join(state, rows, count)
+            _rank(state, rows, count)
+
+
+@inlined
+def read_row(state: State, row: int, length: int, out: Array, count: int) -> int:
+    lane = row
+    while lane < row + length:
+        out[count] = state.ids[lane]
+        count += 1
+        lane += state.forward[lane]
+    return count
+
+
+@kernel
+def _enter(tree: Array, length: int, position: int, merged: int) -> None:
+    """Put a candidate in a leaf of the tournament tree, whose root is the best of all."""
+    node, best = length + position, merged << POSITION_BITS | position
+    while node and tree[node] != best:
+        tree[node] = best
+        best = min(best, tree[node ^ 1])
+        node >>= 1
+
+
+@kernel
+def merge_long(state: State, text: Array, start: int, stop: int, out: Array, count: int, scratch: Array) -> int:
+    """Merge a piece of any length in n log n time. `scratch` holds four integers for each byte."""
+    length = stop - start
+    following, preceding = 2 * length, 3 * length  # where the links start in scratch, after the tree
+    for node in range(2 * length):
+        scratch[node] = NO_ID << POSITION_BITS
+    for at in range(length):
+        out[count + at] = state.byte_ids[text[start + at]]
+        scratch[following + at], scratch[preceding + at] = at + 1, at - 1
+        if at:
+            _enter(scratch, length, at - 1, state.byte_pairs[text[start + at - 1] << 8 | text[start + at]])
+    while scratch[1] >> POSITION_BITS != NO_ID:
+        merged, at = scratch[1] >> POSITION_BITS, scratch[1] & (1 << POSITION_BITS) - 1
+        right = scratch[following + at]
+        before, after = scratch[preceding + at], scratch[following + right]
+        out[count + at] = merged
+        scratch[following + at] = after
+        rightward = NO_ID
+        if after < length:
+            scratch[preceding + after] = at
+            rightward = _merged(state, merged, out[count + after])
+        _enter(scratch, length, right, NO_ID)
+        _enter(scratch, length, at, rightward)
+        if before >= 0:
+            _enter(scratch, length, before, _merged(state, out[count + before], merged))
+    first, at = count, 0
+    while at < length:
+        out[count] = out[first + at]
+        count += 1
+        at = scratch[following + at]
+    return count

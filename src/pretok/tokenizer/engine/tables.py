@@ -1,0 +1,103 @@
+"""Builds the encoder's tables from a vocabulary and from the installed tiktoken's Unicode classes."""
+
+import functools
+import io
+import itertools
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import tiktoken
+from numpy.typing import NDArray
+
+from pretok.cache import cached
+from pretok.tokenizer.engine import layout
+from pretok.tokenizer.engine.layout import ID_BITS, MIX_PAIR, MIX_PILOT, NO_ID, PILOT_SHIFT
+from pretok.tokenizer.engine.native import source_hash
+from pretok.tokenizer.reference import last_merge
+from pretok.tokenizer.vocabulary import Vocabulary
+
+CLASS_PATTERNS = {
+    layout.LETTER: r"\p{L}",
+    layout.HEAD: r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]",
+    layout.TAIL: r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]",
+    layout.NUMBER: r"\p{N}",
+    layout.SPACE: r"\s",
+    layout.NEWLINE: r"[\r\n]",
+}
+LOW_64 = (1 << 64) - 1
+
+
+@functools.cache
+def character_classes() -> bytes:
+    """A byte of class bits for each code point. Unicode versions differ, so tiktoken itself is asked."""
+
+    def ask_tiktoken() -> bytes:
+        codes = np.r_[0:0xD800, 0xE000:0x110000].astype("<u4")
+        everything = codes.tobytes().decode("utf-32-le")
+        ranks = {bytes([byte]): byte for byte in range(256)}
+        classes = np.zeros(0x110000, np.uint8)
+        for bit, pattern in CLASS_PATTERNS.items():
+            # Encoding drops whatever the pattern does not match.
+            probe = tiktoken.Encoding("probe", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+            members = bytes(probe.encode_ordinary(everything)).decode()
+            classes[np.frombuffer(members.encode("utf-32-le"), "<u4")] |= bit
+        classes[classes & (layout.LETTER | layout.NUMBER | layout.SPACE) == 0] |= layout.SYMBOL
+        return classes.tobytes()
+
+    return cached("classes", f"{source_hash()} {tiktoken.__version__}", ask_tiktoken)
+
+
+def merge_tables(vocabulary: Vocabulary) -> dict[str, NDArray[Any]]:
+    """The fields of STATE that depend on the vocabulary, and the tokens that no merge makes."""
+    names = ("byte_ids", "byte_pairs", "pilots", "pairs", "unmerged")
+
+    def build() -> bytes:
+        file = io.BytesIO()
+        for table in _build(vocabulary.ranks):
+            np.save(file, table)
+        return file.getvalue()
+
+    file = io.BytesIO(cached("tables", f"{source_hash()} {vocabulary.sha256}", build))
+    return {name: np.load(file) for name in names}
+
+
+def _build(ranks: dict[bytes, int]) -> tuple[NDArray[Any], ...]:
+    byte_ids = np.array([ranks[bytes([byte])] for byte in range(256)], np.uint32)
+    byte_pairs = np.full(256 * 256, NO_ID, np.uint32)
+    merges, unmerged = {}, []
+    for token, rank in ranks.items():
+        if len(token) == 2:
+            byte_pairs[token[0] << 8 | token[1]] = rank
+        elif len(token) > 2:
+            # Wherever a token is made, it is made from the same two parts as when it stands alone.
+            if parts := last_merge(token, ranks):
+                merges[ranks[parts[0]] << ID_BITS | ranks[parts[1]]] = rank
+            else:
+                unmerged.append(f"{token.hex()} {rank}")
+    return byte_ids, byte_pairs, *_perfect_hash(merges), np.frombuffer("\n".join(unmerged).encode(), np.uint8)
+
+
+def _perfect_hash(merges: dict[int, int]) -> tuple[NDArray[np.uint16], NDArray[np.int64]]:
+    """Give each bucket of pairs a pilot that sends its pairs to free slots (Pibiri and Trani's PTHash)."""
+    bits = max(8, (len(merges) * 5 // 4).bit_length())
+    buckets = defaultdict(list)
+    for pair, rank in merges.items():
+        mixed = pair * MIX_PAIR & LOW_64
+        buckets[mixed >> 64 - bits + PILOT_SHIFT].append((mixed, pair << ID_BITS | rank))
+    free = (1 << 3 * ID_BITS) - 1  # NO_ID and NO_ID make NO_ID
+    pilots, table = np.zeros(1 << bits - PILOT_SHIFT, np.uint16), [free] * (1 << bits)
+    for bucket, members in sorted(buckets.items(), key=lambda item: -len(item[1])):
+        for pilot in itertools.count():
+            slots = {}
+            for mixed, entry in members:
+                slot = ((mixed ^ pilot) * MIX_PILOT & LOW_64) >> 64 - bits
+                if table[slot] != free or slot in slots:
+                    break
+                slots[slot] = entry
+            else:
+                break
+        pilots[bucket] = pilot
+        for slot, entry in slots.items():
+            table[slot] = entry
+    return pilots, np.array(table, np.int64)

@@ -1,0 +1,149 @@
+"""From a tokenizer's config to a Tokenizer."""
+
+import hashlib
+import importlib.util
+import json
+import logging
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from pretok import config as schema
+from pretok.cache import cached
+from pretok.config import AUTO, TokenizerConfig
+from pretok.errors import ConfigError, missing_extra, suggest
+from pretok.tokenizer import huggingface
+from pretok.tokenizer.api import Tokenizer
+from pretok.tokenizer.backends import SCANNERS, Compiled, Tiktoken
+from pretok.tokenizer.engine.encoder import fits
+from pretok.tokenizer.presets import ALIASES, PRESETS, SPACE_TOKENS, Preset, Rules, torchtune_tokens
+from pretok.tokenizer.vocabulary import Vocabulary, byte_alphabet, hub_file, parse, read_bytes
+
+log = logging.getLogger(__name__)
+DEFAULT_MAX_RUN = 25_000
+MAX_VOCABULARY = 1 << 24
+
+
+def load_tokenizer(tokenizer: Any, max_run: int | None = AUTO) -> Tokenizer:
+    """Load a preset by name, or anything else that a config's `tokenizer` key takes."""
+    config = tokenizer if isinstance(tokenizer, TokenizerConfig) else schema.tokenizer(tokenizer, "tokenizer")
+    if max_run == AUTO:
+        max_run = None if config.hf else DEFAULT_MAX_RUN
+    elif max_run is not None:
+        max_run = schema.count(1)(max_run, "max_run")
+    if config.hf:
+        return Tokenizer(config.hf, *huggingface.load(config), max_run, config)
+    if config.preset:
+        name = preset_name(config.preset, "tokenizer")
+        backend, special, rules = _from_preset(name, config)
+    else:
+        name, (backend, special, rules) = Path(str(config.file)).name, _from_file(config)
+    size = max([backend.vocabulary.size, *(id_ + 1 for id_ in special.values())])
+    if size > MAX_VOCABULARY:
+        raise ConfigError(f"tokenizer: {name} has the id {size - 1}; the limit is {MAX_VOCABULARY - 1}")
+    return Tokenizer(name, backend, special, rules, size, max_run, config)
+
+
+def preset_name(name: str, key: str) -> str:
+    if (found := ALIASES.get(name.lower(), name.lower())) in PRESETS:
+        return found
+    if "/" in name or Path(name).exists():
+        raise ConfigError(f"{key}: {name!r} is no preset; write {{hf: {name}}}, or {{file: {name}, pattern: ...}}")
+    raise ConfigError(f"{key}: unknown preset {name!r}; {suggest(name, [*PRESETS, *ALIASES])}")
+
+
+def _from_preset(name: str, config: TokenizerConfig) -> tuple[Compiled, dict[str, int], Rules]:
+    preset = PRESETS[name]
+    names = preset.special_tokens
+    if config.special_tokens is not None:
+        if name != "llama3-torchtune":
+            raise ConfigError("tokenizer.special_tokens: of the presets, only llama3-torchtune takes a list")
+        names = torchtune_tokens(config.special_tokens)
+    if config.file:
+        vocabulary = _checked(read_bytes(config.file), config.file, name, preset)
+    elif preset.origin.startswith("hub:"):  # Kept as a rank file, to spare each run the Hub's client.
+        data = cached("vocabulary", preset.origin, lambda: _checked(_fetch(name), preset.origin, name, preset).data)
+        vocabulary = _checked(data, preset.origin, name, preset)
+    else:
+        vocabulary = _checked(_fetch(name), preset.origin, name, preset)
+    if not fits(vocabulary):
+        raise ConfigError(f"{config.file} has ranks up to {vocabulary.size - 1}, which is not {name}'s vocabulary")
+    special = _numbered(names, vocabulary)
+    spaces = {text: special[token] for token, text in SPACE_TOKENS.items()} if preset.space_tokens else {}
+    return Compiled(vocabulary, preset.pattern, spaces), special, preset.rules
+
+
+def _fetch(name: str) -> bytes:
+    preset = PRESETS[name]
+    scheme, _, place = preset.origin.partition(":")
+    if scheme == "llama-models":
+        if not (package := importlib.util.find_spec("llama_models")):
+            raise missing_extra(f"without a file ({{preset: {name}, file: tokenizer.model}}), {name}", "llama")
+        return read_bytes(Path(next(iter(package.submodule_search_locations or ())), place))
+    try:
+        if scheme != "hub":
+            from tiktoken.load import read_file_cached
+
+            return read_file_cached(preset.origin, preset.sha256)
+        owner, repository, file = place.split("/", 2)
+        if data := hub_file(f"{owner}/{repository}", file):
+            return data
+        problem = "the Hub does not answer, or lacks the file"
+    except (OSError, ValueError) as error:
+        problem = str(error)[:200]
+    raise ConfigError(f"cannot download {preset.origin}: {problem}\nWith a copy, use {{preset: {name}, file: PATH}}")
+
+
+def _checked(data: bytes, origin: str, name: str, preset: Preset) -> Vocabulary:
+    if preset.ranks and hashlib.sha256(data).hexdigest() == preset.sha256:
+        return Vocabulary(data, preset.ranks)
+    vocabulary = _from_gpt2_json(data, origin) if name == "gpt2" and data.startswith(b"{") else parse(data, origin)
+    if preset.sha256 not in (None, vocabulary.sha256):
+        raise ConfigError(
+            f"{origin} is not the vocabulary of {name}: its SHA-256 hash is {vocabulary.sha256}, not {preset.sha256}."
+            f" For a vocabulary of your own, write {{file: PATH, pattern: {name}}}"
+        )
+    return vocabulary
+
+
+def _from_gpt2_json(data: bytes, origin: str) -> Vocabulary:
+    as_byte = {char: byte for byte, char in byte_alphabet().items()}
+    try:
+        ranks = {bytes(map(as_byte.__getitem__, token)): rank for token, rank in json.loads(data).items()}
+        del ranks[b"<|endoftext|>"]
+        return Vocabulary.from_ranks(ranks)
+    except (ValueError, LookupError, TypeError):
+        raise ConfigError(f"{origin} is not GPT-2's vocab.json") from None
+
+
+def _from_file(config: TokenizerConfig) -> tuple[Tiktoken, dict[str, int], Rules]:
+    assert config.file and config.pattern
+    pattern = config.pattern
+    if re.fullmatch(r"\w[\w.-]*", pattern):  # As a regex, this could only match itself.
+        pattern = PRESETS[preset_name(pattern, "tokenizer.pattern")].pattern
+    vocabulary = parse(read_bytes(config.file), config.file)
+    special = _numbered(config.special_tokens or (), vocabulary)
+    taken = set(vocabulary.ranks.values())
+    for name, id_ in special.items():
+        if id_ in taken:
+            raise ConfigError(f"tokenizer.special_tokens: the id {id_} of {name} belongs to another token")
+        taken.add(id_)
+    rules = Rules(config.bos_token, config.eos_token, adds_bos=config.bos_token is not None)
+    if pattern in SCANNERS and fits(vocabulary):
+        return Compiled(vocabulary, pattern, {}), special, rules
+    backend = Tiktoken(vocabulary, pattern)
+    try:
+        _ = backend.encoding
+    except ValueError as error:
+        raise ConfigError(f"tokenizer.pattern is no valid regex: {error}") from None
+    log.warning("The compiled encoder does not take this pattern or vocabulary; tiktoken runs it, which is slower.")
+    return backend, special, rules
+
+
+def _numbered(names: tuple[str, ...] | dict[str, int], vocabulary: Vocabulary) -> dict[str, int]:
+    if isinstance(names, dict):
+        return dict(names)
+    if twice := [name for name, times in Counter(names).items() if times > 1]:
+        raise ConfigError(f"tokenizer.special_tokens: {twice[0]} is listed twice")
+    return {name: vocabulary.size + index for index, name in enumerate(names)}

@@ -1,0 +1,182 @@
+"""The compiled encoder gives tiktoken's ids."""
+
+import ctypes
+import itertools
+import mmap
+import random
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import regex
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tiktoken_ext import openai_public
+
+import pretok
+from pretok.documents import Texts
+from pretok.tokenizer import presets, reference
+from pretok.tokenizer.backends import SCANNERS
+from pretok.tokenizer.engine import encoder, layout
+from pretok.tokenizer.vocabulary import Vocabulary
+
+FAMILIES = ["gpt2", "cl100k_base", "o200k_base", "llama3", "llama4", "zhinao"]
+# A few members of every class that a pattern or a safe cut tells apart.
+ATOMS = [
+    *"aAzZsStTdmlLrveE019'/.(_ \t\n\r\x0b\x1c\x00\x7fſéÉǅʰ中あ́٣½\x85\xa0  　ကẠ’😀",
+    *["  ", "\n\n", "\r\n", "'ll", "'RE", "'s", " the", "the", "<br>", "[br]", "<|endoftext|>", " " * 7, "123456"],
+]
+tricky = st.lists(st.sampled_from(ATOMS), max_size=40).map("".join)
+family = pytest.mark.parametrize("name", FAMILIES)
+
+
+def assert_exact(tokenizer, texts):
+    encoded = tokenizer.encode_batch(texts)
+    ids, offsets = encoded.values.to_numpy(), encoded.offsets.to_numpy()
+    assert len(encoded) == len(texts)
+    for text, start, stop in zip(texts, offsets, offsets[1:], strict=False):
+        assert np.array_equal(ids[start:stop], tokenizer.encode_reference(text)), repr(text[:200])
+
+
+def random_texts(seed, count, atoms):
+    rng = random.Random(seed)
+    return ["".join(rng.choices(rng.sample(ATOMS, rng.randint(1, 12)), k=rng.randint(0, atoms))) for _ in range(count)]
+
+
+def test_patterns_are_tiktokens(monkeypatch):
+    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: {})
+    for name, theirs in [("gpt2", "r50k_base"), ("cl100k_base",) * 2, ("o200k_base",) * 2]:
+        definition = getattr(openai_public, theirs)()
+        assert presets.PRESETS[name].pattern == definition["pat_str"]
+        if name != "gpt2":
+            assert presets.PRESETS[name].special_tokens == definition["special_tokens"]
+
+
+@family
+@given(texts=st.lists(tricky | st.text(), max_size=6))
+def test_any_text(load, name, texts):
+    tokenizer = load(name)
+    assert_exact(tokenizer, texts)
+    for text in texts:
+        assert np.array_equal(tokenizer.encode(text), tokenizer.encode_reference(text))
+
+
+@family
+def test_many_random_texts(load, name):
+    assert_exact(load(name), random_texts(0, 20_000, 30) + random_texts(1, 40, 30_000))
+
+
+@pytest.mark.parametrize("pattern", [*SCANNERS])
+def test_splitting_shows_in_every_id(pattern, tmp_path):
+    """Real vocabularies hide a wrong split where no token crosses it. Here any two bytes merge."""
+    used = sorted(set("".join(ATOMS).encode()))
+    pairs = [bytes(pair) for pair in itertools.product(used, used)]
+    random.Random(0).shuffle(pairs)
+    tokens = [bytes([byte]) for byte in range(256)] + pairs
+    (tmp_path / "ranks").write_bytes(Vocabulary.from_ranks({token: n for n, token in enumerate(tokens)}).data)
+    short = ["".join(atoms) for atoms in itertools.product("aA1'/. \t\n中́\xa0s", repeat=4)]
+    assert_exact(pretok.load_tokenizer({"file": "ranks", "pattern": pattern}), short + random_texts(2, 30_000, 20))
+
+
+@family
+@pytest.mark.parametrize(
+    "context", ["a{0}b {0}{0}1", *(pytest.param(c, marks=pytest.mark.heavy) for c in ["A{0}A'{0} \n{0}  {0}", "1{0}.{0}\n"])]
+)
+def test_every_code_point(load, name, context):
+    points = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
+    texts = ["".join(map(context.format, points[start : start + 500])) for start in range(0, len(points), 500)]
+    tokenizer = load(name, max_run=None)
+    assert np.array_equal(tokenizer.encode_batch(texts).values, tokenizer.backend.encode_slices(texts).ids)
+
+
+@family
+def test_every_vocabulary_entry(load, name):
+    tokenizer = load(name)
+    assert_exact(tokenizer, [token.decode(errors="replace") for token in tokenizer.tokens.values()])
+
+
+@family
+def test_tiny_cache(load, name):
+    tokenizer = load(name)
+    backend, texts = tokenizer.backend, random_texts(3, 3000, 60)
+    tiny = encoder.Encoder(backend.vocabulary, backend.scanner, backend.space_ids, cache_bits=1)
+    texts = [backend.rewrite(text) for text in texts]
+    encoded, _ = tiny.encode([Texts.from_strings(texts)], None, None, None, None)
+    assert np.array_equal(encoded.ids, backend.encode_slices(texts).ids)
+
+
+@family
+def test_edges_of_windows_rows_and_keys(load, name):
+    tokenizer = load(name)
+    for unit in ("a", " ", "7", "\n", "中", "ab,", "é.", "\x00"):
+        for edge in (16, 32, 64, 128, 256, layout.SHORT_TEXT, layout.WINDOW):
+            for count in range(edge // len(unit.encode()) - 2, edge // len(unit.encode()) + 3):
+                for tail in ("", "\n  ", "'ll x"):
+                    text = unit * count + tail
+                    assert np.array_equal(tokenizer.encode(text), tokenizer.encode_reference(text)), (unit, count, tail)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("name", ["llama3", "zhinao"])
+def test_text_that_ends_at_an_unreadable_page(load, name):
+    memory = mmap.mmap(-1, 3 * mmap.PAGESIZE)
+    address = np.frombuffer(memory, np.uint8).ctypes.data
+    for page in (0, 2):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address + page * mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
+    tokenizer = load(name, max_run=5)
+    for text in random_texts(4, 300, 90):
+        data = text.encode()
+        for start in (mmap.PAGESIZE, 2 * mmap.PAGESIZE - len(data)):
+            memory[start : start + len(data)] = data
+            buffers = [None, pa.py_buffer(np.array([0, len(data)])), pa.py_buffer(memory).slice(start, len(data))]
+            encoded = tokenizer.encode_batch(pa.Array.from_buffers(pa.large_string(), 1, buffers))
+            assert np.array_equal(encoded.values, tokenizer.encode_reference(text))
+
+
+@settings(max_examples=300)
+@given(text=tricky, repeats=st.integers(1, 9), max_run=st.integers(1, 90), max_chunk=st.none() | st.integers(1, 200))
+def test_slicing(text, repeats, max_run, max_chunk):
+    text = "".join(char * repeats for char in text)
+    staged, sliced = encoder.stage(Texts.from_strings([text]), max_run, max_chunk)
+    expected = [part.encode() for part in reference.slices(text, max_run, max_chunk)] or [b""]
+    assert staged[: -layout.PADDING - 1].tobytes().split(bytes([layout.SLICE_END])) == expected
+    assert sliced[0] == (len(expected) > 1)
+
+
+def test_whitespace_is_pythons():
+    points = [chr(code) for code in range(0x3100)]
+    _, sliced = encoder.stage(Texts.from_strings([f" {point}" for point in points]), 1, None)
+    assert sliced.tolist() == [point.isspace() for point in points]
+
+
+@pytest.mark.parametrize("unit", [" ", "a", "中", "ab"])
+def test_a_million_of_one_thing(load, unit):
+    text = unit * 1_000_000
+    assert np.array_equal(load("llama3").encode(text), load("llama3").encode_reference(text))
+    unsliced = load("llama3", max_run=None)
+    assert unsliced.decode(unsliced.encode(text)) == text
+    assert np.array_equal(unsliced.encode(text[:60_000]), unsliced.encode_reference(text[:60_000]))
+
+
+@settings(max_examples=40)
+@given(data=st.data())
+def test_vocabularies_that_no_training_made(data, tmp_path):
+    """Ranks in any order, and tokens that no merge arrives at."""
+    extra = data.draw(st.lists(st.text("abc", min_size=2, max_size=5).map(str.encode), unique=True, max_size=40))
+    tokens = [bytes([byte]) for byte in range(256)] + extra
+    (tmp_path / "ranks").write_bytes(Vocabulary.from_ranks({token: n for n, token in enumerate(tokens)}).data)
+    rng = random.Random(0)
+    texts = ["".join(rng.choices("abc", k=length)) for length in [*range(12)] * 20 + [40, 200, 300, 900]]
+    assert_exact(pretok.load_tokenizer({"file": "ranks", "pattern": "gpt2"}), texts)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama3", "llama4"])
+@given(text=tricky)
+def test_the_obvious_merge_agrees(load, name, text):
+    backend = load(name).backend
+    ranks = backend.vocabulary.ranks
+    pieces = regex.findall(backend.pattern, text)
+    assert [ranks[part] for piece in pieces for part in reference.trace(piece.encode(), ranks)[-1]] == [
+        *load(name).encode(text)
+    ]
