@@ -1,19 +1,25 @@
 import functools
 import importlib.util
 import os
+import uuid
+from concurrent.futures import Future
 from pathlib import Path
 
 import pytest
+import servers
 from hypothesis import HealthCheck, settings
 
 import pretok
+from pretok.pipeline import running
+from pretok.pipeline.scheduler import Executor
+from pretok.sources import tasks
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 # No client may look beyond the servers that the tests start, or the Hub's models.
-os.environ.update(
-    AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1", HF_UPDATE_DOWNLOAD_COUNTS="0"
-)
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1", HF_UPDATE_DOWNLOAD_COUNTS="0")
 
 
 @pytest.fixture(scope="session")
@@ -42,3 +48,63 @@ def load(cl100k_file):
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    """Divides even a tiny file among the workers."""
+    monkeypatch.setattr(tasks, "SMALLEST", 8 << 10)
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Runs calls in the test's own process: quicker, and within reach of monkeypatch."""
+    monkeypatch.setattr(running, "Processes", InProcess)
+
+
+class InProcess(Executor):
+    def __init__(self, workers):
+        self.workers = workers
+
+    def start(self, job):
+        self.job = job
+
+    def submit(self, function, *arguments):
+        future = Future()
+        try:
+            future.set_result(function(self.job, *arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def abandon(self):
+        pass
+
+    close = abandon
+
+
+@pytest.fixture(scope="session")
+def s3_session():
+    with servers.s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_session, monkeypatch):
+    """A new bucket, at `s3.root`."""
+    for name, value in s3_session.environment.items():
+        monkeypatch.setenv(name, value)
+    s3_session.bucket, s3_session.trouble = uuid.uuid4().hex, servers.calm
+    s3_session.root = f"s3://{s3_session.bucket}"
+    s3_session.client.create_bucket(Bucket=s3_session.bucket)
+    return s3_session
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path, load):
+    """A Hub for commands started from here on: its clients read the address when they are imported."""
+    load("gpt2")
+    with servers.serving(servers.Hub, repos={}) as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / ".hf"))
+        yield server

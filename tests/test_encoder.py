@@ -25,7 +25,21 @@ FAMILIES = ["gpt2", "cl100k_base", "o200k_base", "llama3", "llama4", "zhinao"]
 # A few members of every class that a pattern or a safe cut tells apart.
 ATOMS = [
     *"aAzZsStTdmlLrveE019'/.(_ \t\n\r\x0b\x1c\x00\x7fſéÉǅʰ中あ́٣½\x85\xa0  　ကẠ’😀",
-    *["  ", "\n\n", "\r\n", "'ll", "'RE", "'s", " the", "the", "<br>", "[br]", "<|endoftext|>", " " * 7, "123456"],
+    *[
+        "  ",
+        "\n\n",
+        "\r\n",
+        "'ll",
+        "'RE",
+        "'s",
+        " the",
+        "the",
+        "<br>",
+        "[br]",
+        "<|endoftext|>",
+        " " * 7,
+        "123456",
+    ],
 ]
 tricky = st.lists(st.sampled_from(ATOMS), max_size=40).map("".join)
 family = pytest.mark.parametrize("name", FAMILIES)
@@ -41,7 +55,9 @@ def assert_exact(tokenizer, texts):
 
 def random_texts(seed, count, atoms):
     rng = random.Random(seed)
-    return ["".join(rng.choices(rng.sample(ATOMS, rng.randint(1, 12)), k=rng.randint(0, atoms))) for _ in range(count)]
+    return [
+        "".join(rng.choices(rng.sample(ATOMS, rng.randint(1, 12)), k=rng.randint(0, atoms))) for _ in range(count)
+    ]
 
 
 def test_patterns_are_tiktokens(monkeypatch):
@@ -81,7 +97,11 @@ def test_splitting_shows_in_every_id(pattern, tmp_path):
 
 @family
 @pytest.mark.parametrize(
-    "context", ["a{0}b {0}{0}1", *(pytest.param(c, marks=pytest.mark.heavy) for c in ["A{0}A'{0} \n{0}  {0}", "1{0}.{0}\n"])]
+    "context",
+    [
+        "a{0}b {0}{0}1",
+        *(pytest.param(c, marks=pytest.mark.heavy) for c in ["A{0}A'{0} \n{0}  {0}", "1{0}.{0}\n"]),
+    ],
 )
 def test_every_code_point(load, name, context):
     points = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
@@ -114,7 +134,11 @@ def test_edges_of_windows_rows_and_keys(load, name):
             for count in range(edge // len(unit.encode()) - 2, edge // len(unit.encode()) + 3):
                 for tail in ("", "\n  ", "'ll x"):
                     text = unit * count + tail
-                    assert np.array_equal(tokenizer.encode(text), tokenizer.encode_reference(text)), (unit, count, tail)
+                    assert np.array_equal(tokenizer.encode(text), tokenizer.encode_reference(text)), (
+                        unit,
+                        count,
+                        tail,
+                    )
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -129,13 +153,22 @@ def test_text_that_ends_at_an_unreadable_page(load, name):
         data = text.encode()
         for start in (mmap.PAGESIZE, 2 * mmap.PAGESIZE - len(data)):
             memory[start : start + len(data)] = data
-            buffers = [None, pa.py_buffer(np.array([0, len(data)])), pa.py_buffer(memory).slice(start, len(data))]
+            buffers = [
+                None,
+                pa.py_buffer(np.array([0, len(data)])),
+                pa.py_buffer(memory).slice(start, len(data)),
+            ]
             encoded = tokenizer.encode_batch(pa.Array.from_buffers(pa.large_string(), 1, buffers))
             assert np.array_equal(encoded.values, tokenizer.encode_reference(text))
 
 
 @settings(max_examples=300)
-@given(text=tricky, repeats=st.integers(1, 9), max_run=st.integers(1, 90), max_chunk=st.none() | st.integers(1, 200))
+@given(
+    text=tricky,
+    repeats=st.integers(1, 9),
+    max_run=st.integers(1, 90),
+    max_chunk=st.none() | st.integers(1, 200),
+)
 def test_slicing(text, repeats, max_run, max_chunk):
     text = "".join(char * repeats for char in text)
     staged, sliced = encoder.stage(Texts.from_strings([text]), max_run, max_chunk)

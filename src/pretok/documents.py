@@ -185,7 +185,22 @@ class Documents:
 
     def take(self, indices: NDArray[Any]) -> "Documents":
         mask = None if self.mask is None else take(self.mask, self.offsets, indices)
-        return Documents(take(self.ids, self.offsets, indices), offsets_of(self.lengths[indices]), mask)
+        lengths = self.offsets[indices + 1] - self.offsets[indices]
+        return Documents(take(self.ids, self.offsets, indices), offsets_of(lengths), mask)
+
+    def take_in_steps(self, indices: NDArray[Any]) -> Iterator["Documents"]:
+        """Like `take`, in batches that stay in the processor's cache."""
+        offsets = offsets_of(self.offsets[indices + 1] - self.offsets[indices])
+        return (self.take(indices[first:last]) for first, last in steps(offsets, 1 << 18))
+
+    def between(self, starts: Offsets, stops: Offsets) -> "Documents":
+        """Only the ids from a start to a stop within each document."""
+        edges = np.append(np.column_stack([starts, stops]).ravel(), len(self.ids))
+        return Documents(self.ids, edges, self.mask).take(2 * np.arange(len(self)))
+
+    def astype(self, dtype: str) -> "Documents":
+        same_width = np.dtype(dtype).itemsize == self.ids.itemsize
+        return Documents(self.ids.view(dtype) if same_width else self.ids.astype(dtype), self.offsets, self.mask)
 
     def marked(self, bos: int | None, eos: int | None) -> "Documents":
         """With an id put before and after each document. For ids without a mask."""

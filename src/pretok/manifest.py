@@ -1,6 +1,7 @@
 """manifest.json: what an output holds and how it was made. docs/format.md describes each field."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal
@@ -15,6 +16,7 @@ from pretok.storage import PRIVATE, Folder, Sink
 FORMAT_VERSION = 1
 MANIFEST, SKIPPED, PLAN = "manifest.json", "skipped.jsonl", f"{PRIVATE}/plan.json"
 SPLITS = ("train", "validation")
+SHARD_FILE = re.compile(r"shard-\d{5,}\.(npy|arrow|bin|idx|index|mask|ds(\.index|\.loss|\.metadata)?)")
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 
 
@@ -77,6 +79,7 @@ class Manifest(Plan, kw_only=True):
     versions: dict[str, str]
     counts: dict[str, int]
     text_digest: str
+    cut_at_max_tokens: bool
     splits: dict[str, Split]
     other_files: list[Stored]
 

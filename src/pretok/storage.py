@@ -39,7 +39,14 @@ def with_retries(action: Callable[[], Result]) -> Result:
     for wait in RETRY_WAITS:
         try:
             return action()
-        except (FileNotFoundError, FileExistsError, PermissionError, PretokError, ValueError, ImportError) as error:
+        except (
+            FileNotFoundError,
+            FileExistsError,
+            PermissionError,
+            PretokError,
+            ValueError,
+            ImportError,
+        ) as error:
             # fsspec's HTTP client reports every failure as a missing file.
             cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
             if not 500 <= (getattr(cause, "status", None) or 0) < 600:
@@ -89,7 +96,7 @@ class Folder(ABC):
     def path(self, name: str) -> str:
         return posixpath.join(self.url, name)
 
-    def write(self, name: str, data: bytes, durable: bool = True) -> Sink:
+    def write(self, name: str, data: Any, durable: bool = True) -> Sink:
         with self.create(name, durable) as sink:
             sink.write(data)
         return sink
@@ -137,16 +144,19 @@ class Folder(ABC):
 
 class LocalFolder(Folder):
     def _publish(self, temporary: str, name: str, durable: bool) -> None:
-        parent = os.path.dirname(self.path(name))
         if "/" in name:
-            os.makedirs(parent, exist_ok=True)
+            os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
         os.replace(temporary, self.path(name))
-        for folder in {parent, self.url} if durable else ():
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        for folder in {posixpath.dirname(name), ""} if durable else ():
+            self.sync(folder)
+
+    def sync(self, name: str = "") -> None:
+        """Make sure that the names in a folder have reached the disk."""
+        descriptor = os.open(self.path(name), os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
     def read(self, name: str) -> bytes:
         with open(self.path(name), "rb") as file:
@@ -217,7 +227,9 @@ class RemoteFolder(Folder):
 
     def list(self, name: str = "") -> dict[str, int]:
         try:
-            found = self._do(lambda fs, path: [each for each in fs.ls(path, detail=True) if each["name"] != path], name)
+            found = self._do(
+                lambda fs, path: [each for each in fs.ls(path, detail=True) if each["name"] != path], name
+            )
         except FileNotFoundError:
             return {}
         return {posixpath.basename(each["name"]): each["size"] for each in found if not each["name"].endswith("/")}

@@ -69,7 +69,7 @@ class Arrow(Format):
         filled = {name: split for name, split in splits.items() if split.shards}
         files = {"dataset_dict.json": to_json({"splits": list(filled)})}
         for name, split in filled.items():
-            state = {
+            state: dict[str, object] = {
                 "_data_files": [{"filename": posixpath.basename(shard.path)} for shard in split.shards],
                 "_fingerprint": checksum("".join(shard.xxh3_64 for shard in split.shards).encode()),
                 "_format_columns": None,

@@ -37,14 +37,19 @@ class Flat(Format):
                 done += len(batch.ids)
         index = np.concatenate(ends)
         del ends
-        sinks = {self.index_suffix: folder.write(stem + self.index_suffix, index)} | ({self.mask_suffix: mask} if mask else {})
+        sinks = {self.index_suffix: folder.write(stem + self.index_suffix, index)} | (
+            {self.mask_suffix: mask} if mask else {}
+        )
         sinks |= {suffix: folder.write(stem + suffix, table) for suffix, table in self.tables(index, plan).items()}
         sidecars = [Stored.of(stem + suffix, sink) for suffix, sink in sinks.items()]
         return Shard(stem + self.suffix, ids.size, ids.checksum, len(index), done, sidecars)
 
     def read(self, contents: Contents, shard: Shard, plan: Plan) -> list[Chunk]:
         stem, size = shard.path.removesuffix(self.suffix), shard.tokens * np.dtype(plan.dtype).itemsize
-        ids, ends = contents[shard.path][-size:].view(plan.dtype), contents[stem + self.index_suffix].view(np.int64)
+        ids, ends = (
+            contents[shard.path][-size:].view(plan.dtype),
+            contents[stem + self.index_suffix].view(np.int64),
+        )
         return [Chunk(ids, ends, contents[stem + self.mask_suffix] if plan.loss_mask else None)]
 
     def faults(self, contents: Contents, shard: Shard, plan: Plan) -> list[str]:
@@ -87,7 +92,11 @@ class Megatron(Flat):
         lengths, code = np.diff(ends, prepend=0), 8 if plan.dtype == "uint16" else 4
         starts = offsets_of(lengths)[:-1] * np.dtype(plan.dtype).itemsize
         head = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, code, len(ends), len(ends) + 1)
-        return {".idx": b"".join([head, lengths.astype("<i4").data, starts.data, np.arange(len(ends) + 1, dtype="<i8").data])}
+        return {
+            ".idx": b"".join(
+                [head, lengths.astype("<i4").data, starts.data, np.arange(len(ends) + 1, dtype="<i8").data]
+            )
+        }
 
     def usage(self, folder: str, manifest: Manifest) -> str:
         # Megatron refuses --data-path beside a path for each split.
@@ -134,7 +143,10 @@ class Llmc(Flat):
     def usage(self, folder: str, manifest: Manifest) -> str:
         shards = [shard for split in manifest.splits.values() for shard in split.shards]
         smallest = min(shards, key=lambda shard: shard.tokens)
-        flags = [f"{flag} {shlex.quote(f'{folder}/{name}/*.bin')}" for flag, name in zip(("-i", "-j"), manifest.splits, strict=False)]
+        flags = [
+            f"{flag} {shlex.quote(f'{folder}/{name}/*.bin')}"
+            for flag, name in zip(("-i", "-j"), manifest.splits, strict=False)
+        ]
         return (
             f"For llm.c: {' '.join(flags)}\nIts loader needs ranks x batch x length to be under the"
             f" {smallest.tokens:,} tokens of {smallest.path}; otherwise leave that shard out."

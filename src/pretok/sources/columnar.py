@@ -1,6 +1,7 @@
 """Parquet and Arrow."""
 
 import functools
+import io
 import itertools
 import mmap
 from collections.abc import Iterable, Iterator
@@ -33,7 +34,9 @@ def field_path(schema: pa.Schema, field: str, chat: bool) -> list[str]:
     if chat and not (listed or kind == pa.null()):
         raise BadFile(f"{field!r} holds {kind}, not lists of messages")
     if not chat and not holds_text(kind):
-        raise BadFile(f"{field!r} holds {kind}, not text" + ("; for conversations, set `chat: true`" if listed else ""))
+        raise BadFile(
+            f"{field!r} holds {kind}, not text" + ("; for conversations, set `chat: true`" if listed else "")
+        )
     return path
 
 
@@ -74,13 +77,16 @@ def read_parquet(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
 
     def tables() -> Iterator[tuple[pa.RecordBatch, float]]:
         metadata, starts = _footer(file)
-        with open_file(file) as opened, pq.ParquetFile(
-            opened if file.is_remote else pa.OSFile(file.url),
-            metadata=metadata,
-            buffer_size=REMOTE_READ if file.is_remote else BATCH_BYTES,
-            pre_buffer=False,
-            page_checksum_verification=True,
-        ) as parquet:
+        with (
+            open_file(file) as opened,
+            pq.ParquetFile(
+                opened if file.is_remote else pa.OSFile(file.url),
+                metadata=metadata,
+                buffer_size=REMOTE_READ if file.is_remote else BATCH_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            ) as parquet,
+        ):
             column = ".".join(field_path(parquet.schema_arrow, field, chat))
             for group, (start, stop) in enumerate(itertools.pairwise(starts)):
                 if span.start <= start < span.end:
@@ -169,7 +175,8 @@ def read_arrow(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
             arrow.release()
 
     def remote() -> Iterator[tuple[pa.RecordBatch, float]]:
-        with open_file(file) as opened:
+        with open_file(file) as unbuffered:
+            opened = io.BufferedReader(unbuffered, REMOTE_READ)
             is_stream = opened.read(len(FILE_MAGIC)) != FILE_MAGIC
             opened.seek(0)
             if not is_stream:
@@ -177,9 +184,8 @@ def read_arrow(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
                 count = reader.num_record_batches
                 yield from ((checked(reader.get_batch(number)), file.size / count) for number in range(count))
                 return
-            stream = pa.BufferedInputStream(pa.PythonFile(opened, "r"), REMOTE_READ)
-            yield from ((checked(table), table.nbytes) for table in pa.ipc.open_stream(stream))
-            unread = file.size - stream.tell()
+            yield from ((checked(table), table.nbytes) for table in pa.ipc.open_stream(opened))
+            unread = file.size - opened.tell()
             opened.seek(file.size - len(END_OF_STREAM))
             _check_stream_end(opened.read(), unread)
 

@@ -28,7 +28,10 @@ def read_delimited(span: Span, source: Source, _: bool) -> Iterator[Batch]:
     try:
         head = list(itertools.islice(lines, HEADER_WITHIN))
         above, delimiter, width, column = _find_header(head, source, span)
-        reader, done = csv.reader(itertools.chain(head[above:], lines), delimiter=delimiter, strict=True), above
+        reader, done = (
+            csv.reader(itertools.chain(head[above:], lines), delimiter=delimiter, strict=True),
+            above,
+        )
         for row in reader:
             if any(row):  # Spreadsheets save an empty row as a row of separators.
                 if len(row) < width or any(row[width:]):
@@ -61,7 +64,7 @@ def _lines(blocks: Blocks) -> Iterator[str]:
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         return [data[:end], data[end:]] if end else [data]
 
-    for chunk in itertools.chain.from_iterable(split_records(blocks, split)):
+    for (chunk,), _ in split_records(blocks, split):
         yield from io.StringIO(chunk.decode("utf-8", "surrogateescape"), newline="")
 
 

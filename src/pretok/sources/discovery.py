@@ -68,7 +68,9 @@ def type_of(name: str) -> tuple[str | None, str | None]:
 def make_file(entry: Entry, source: Source, index: int) -> File:
     kind, compression = type_of(entry.name)
     if not (kind := source.type or kind):
-        raise ConfigError(f"input: cannot tell the type of {entry.name}; set `type` to one of {', '.join(FILE_TYPES)}")
+        raise ConfigError(
+            f"input: cannot tell the type of {entry.name}; set `type` to one of {', '.join(FILE_TYPES)}"
+        )
     remote = "://" in entry.name
     # A web server need not serve ranges, and from the middle of "aaa" nobody can tell where an "aa" starts.
     streamed = compression or source.encoding or entry.name.startswith(("http://", "https://"))
@@ -152,11 +154,15 @@ def _data_among(entries: list[Entry], source: Source) -> Iterator[Entry]:
         if posixpath.join(folder, "state.json") not in names:
             return None
         try:
-            listed = [each["filename"] for each in json.loads(folder_at(folder or ".").read("state.json"))["_data_files"]]
+            listed = [
+                each["filename"] for each in json.loads(folder_at(folder or ".").read("state.json"))["_data_files"]
+            ]
         except (ValueError, LookupError, TypeError):
             return None
         if missing := [name for name in listed if posixpath.join(folder, name) not in names]:
-            raise PretokError(f"input: {posixpath.join(folder, missing[0])} is listed in state.json, but is missing")
+            raise PretokError(
+                f"input: {posixpath.join(folder, missing[0])} is listed in state.json, but is missing"
+            )
         return listed
 
     passed = []
@@ -177,4 +183,6 @@ def _data_among(entries: list[Entry], source: Source) -> Iterator[Entry]:
             passed.append(printable(redact(entry.name)))
     if passed:
         more = f" and {len(passed) - 3} more" if len(passed) > 3 else ""
-        log.warning("Not read, as they do not look like data (`type` changes that): %s%s", ", ".join(passed[:3]), more)
+        log.warning(
+            "Not read, as they do not look like data (`type` changes that): %s%s", ", ".join(passed[:3]), more
+        )

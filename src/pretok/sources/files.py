@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+
+import msgspec
 
 from pretok.errors import PretokError
 
@@ -55,6 +57,17 @@ class Batch:
     unit: str = "row"
     bad: dict[int, str] = field(default_factory=dict)  # what is wrong, by index
     repaired: list[int] = field(default_factory=list)
+
+    def content(self) -> list[Any]:
+        """Buffers that tell these records from any others. The first is the bulk."""
+        notes = repr((list(self.bad), self.repaired)).encode()
+        if isinstance(self.values, list):
+            return [msgspec.json.encode(self.values, enc_hook=repr), notes]
+        return [self.values.bytes(), self.values.offsets - self.values.offsets[0], notes]
+
+    def before(self, row: int) -> "Batch":
+        bad = {index: cause for index, cause in self.bad.items() if index < row}
+        return replace(self, values=self.values[:row], bad=bad, repaired=[i for i in self.repaired if i < row])
 
 
 class BadFile(PretokError):

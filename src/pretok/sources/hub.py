@@ -22,7 +22,17 @@ from pretok.storage import filesystem, with_retries
 ROWS = 256
 OUR_TYPES = {"parquet": ["parquet"], "arrow": ["arrow"], "json": ["json", "jsonl"], "csv": ["csv", "tsv"]}
 # Settings of a builder that do not change its rows. Our readers find a CSV file's separator themselves.
-HARMLESS = {"name", "version", "data_dir", "data_files", "description", "features", "batch_size", "chunksize", "sep"}
+HARMLESS = {
+    "name",
+    "version",
+    "data_dir",
+    "data_files",
+    "description",
+    "features",
+    "batch_size",
+    "chunksize",
+    "sep",
+}
 
 
 def _datasets() -> Any:
@@ -34,7 +44,12 @@ def _datasets() -> Any:
 
 
 def _arguments(source: Source) -> dict[str, Any]:
-    return {"path": source.dataset, "name": source.name, "data_files": source.data_files, "revision": source.revision}
+    return {
+        "path": source.dataset,
+        "name": source.name,
+        "data_files": source.data_files,
+        "revision": source.revision,
+    }
 
 
 def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Source, list[File]]:

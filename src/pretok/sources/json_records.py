@@ -12,7 +12,7 @@ import msgspec
 
 from pretok.config import Source
 from pretok.documents import Texts, repair
-from pretok.sources.files import Batch, BadFile, Span, no_field, not_utf8, too_large
+from pretok.sources.files import BadFile, Batch, Span, no_field, not_utf8, too_large
 from pretok.sources.streams import Blocks, split_records
 
 MAX_ARRAY_BYTES = 1 << 30
@@ -48,12 +48,12 @@ def batch_of(records: Sequence[Any], get: Callable[[Any], Any], chat: bool, batc
         try:
             value = get(record)
             try:
-                data = msgspec.msgpack.encode(value) if chat else (value or "").encode()
+                data = msgspec.json.encode(value, enc_hook=repr) if chat else (value or "").encode()
             except UnicodeEncodeError:
                 value = json.loads(repair(json.dumps(value, ensure_ascii=False)))
                 data = b"" if chat else value.encode()
                 batch.repaired.append(index)
-        except (ValueError, OverflowError) as error:
+        except ValueError as error:
             batch.bad[index], value, data = str(error), None, b""
         values.append(value if chat else data)
     batch.values = values if chat else Texts.from_bytes(values)
@@ -61,13 +61,18 @@ def batch_of(records: Sequence[Any], get: Callable[[Any], Any], chat: bool, batc
 
 
 @functools.cache
-def _line_readers(field: str, chat: bool) -> tuple[Callable[[Any], Any], Callable[[Any], Any], Callable[[bytes], Any]]:
+def _line_readers(
+    field: str, chat: bool
+) -> tuple[Callable[[Any], Any], Callable[[Any], Any], Callable[[bytes], Any]]:
     """A fast decoder that skips other fields, what takes the value from its result, and a lenient reader."""
     shape: Any = Any if chat else str | None
     names = field.split(".")
     for name in reversed(names):
         shape = msgspec.defstruct("Record", [("value", shape)], rename={"value": name}, gc=False)
-    decode, value_of = msgspec.json.Decoder(shape).decode, operator.attrgetter(".".join(["value"] * len(names)))
+    decode, value_of = (
+        msgspec.json.Decoder(shape).decode,
+        operator.attrgetter(".".join(["value"] * len(names))),
+    )
 
     def lenient(line: bytes) -> Any:
         try:
@@ -103,9 +108,9 @@ def _read_lines(blocks: Blocks, field: str, chat: bool) -> Iterator[Batch]:
     decode, value_of, lenient = _line_readers(field, chat)
     done = 0
     try:
-        for lines in split_records(blocks, lambda data: data.split(b"\n")):
-            if lines == [b""]:
-                continue
+        for lines, ended in split_records(blocks, lambda data: data.split(b"\n")):
+            if not ended and _is_cut_short(lines[0]):
+                raise BadFile("the file ends within a record: it is cut short", done + 1)
             places: Sequence[int] = range(done + 1, done + 1 + len(lines))
             done += len(lines)
             batch = Batch(None, places, done, blocks.take_stored(), "line")
@@ -118,6 +123,19 @@ def _read_lines(blocks: Blocks, field: str, chat: bool) -> Iterator[Batch]:
             yield batch
     except OverflowError:
         raise too_large(done + 1) from None
+
+
+def _is_cut_short(line: bytes) -> bool:
+    """Whether a line is the start of a record, and not all of it."""
+    try:
+        msgspec.json.decode(line, type=msgspec.Raw)
+    except (ValueError, RecursionError) as error:
+        if line.strip() and "truncated" in str(error):  # as msgspec also says of a lone surrogate near the end
+            try:
+                json.loads(line)
+            except ValueError:
+                return True
+    return False
 
 
 def _read_array(blocks: Iterator[bytes], span: Span, source: Source, chat: bool) -> Iterator[Batch]:

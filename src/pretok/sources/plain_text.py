@@ -4,8 +4,11 @@ import itertools
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from pretok.config import Source
 from pretok.documents import Texts
+from pretok.sources import files
 from pretok.sources.files import Batch, Span, too_large
 from pretok.sources.streams import Blocks, split_records
 
@@ -13,9 +16,22 @@ LINE_ENDS = b"\r\n"
 
 
 def read_text(span: Span, source: Source, _: bool) -> Iterator[Batch]:
-    mark = (source.separator or "").replace("\r\n", "\n").encode()
+    return _separated(span, source) if source.separator else _whole(span, source)
+
+
+def _whole(span: Span, source: Source) -> Iterator[Batch]:
+    text = bytearray()
+    for block in Blocks(span, source.encoding):
+        text += block
+        if len(text) > files.MAX_DOCUMENT_BYTES:
+            raise too_large(1)
+    yield Batch(Texts(np.frombuffer(text, np.uint8), np.array([0, len(text)])), [1], 1, span.size, "line")
+
+
+def _separated(span: Span, source: Source) -> Iterator[Batch]:
+    mark = str(source.separator).replace("\r\n", "\n").encode()
     # Where line ends divide documents, more of them than the separator has belong to no document.
-    blank = bool(mark) and not mark.strip(LINE_ENDS)
+    blank = not mark.strip(LINE_ENDS)
     expression = rb"\r?\n".join(map(re.escape, mark.split(b"\n")))
     pattern = re.compile(expression.removeprefix(rb"\r?") if blank else expression)  # A literal start is fast.
 
@@ -24,15 +40,12 @@ def read_text(span: Span, source: Source, _: bool) -> Iterator[Batch]:
 
     blocks, lines = Blocks(span, source.encoding, boundary), 0
     try:
-        for pieces in split_records(blocks, pattern.split if mark else lambda data: [data]):
-            if mark and pieces == [b""]:
-                continue
+        for pieces, _ in split_records(blocks, pattern.split):
             heights = (piece.count(b"\n") + mark.count(b"\n") for piece in pieces)
             *starts, next_line = itertools.accumulate(heights, initial=lines + 1)
             lines = next_line - 1
-            if mark:
-                kept = [bool(piece.lstrip(LINE_ENDS)) for piece in pieces]
-                starts, pieces = list(itertools.compress(starts, kept)), list(itertools.compress(pieces, kept))
+            kept = [bool(piece.lstrip(LINE_ENDS)) for piece in pieces]
+            starts, pieces = list(itertools.compress(starts, kept)), list(itertools.compress(pieces, kept))
             texts = Texts.from_bytes([piece.strip(LINE_ENDS) for piece in pieces] if blank else pieces)
             yield Batch(texts, starts, lines, blocks.take_stored(), "line")
     except OverflowError:

@@ -56,8 +56,8 @@ def _checked(batch: Batch, kind: str) -> Iterator[Batch]:
     if len(texts) and (lengths.min() < 0 or texts.offsets[0] < 0 or texts.offsets[-1] > len(texts.data)):
         raise BadFile("corrupt: a text's offsets lie outside its data", batch.places[0], batch.unit)
     if (oversized := np.flatnonzero(lengths > files.MAX_DOCUMENT_BYTES)).size:
-        problem, texts = too_large(batch.places[oversized[0]], batch.unit), texts[: oversized[0]]
-        batch.bad = {row: cause for row, cause in batch.bad.items() if row < len(texts)}
+        problem, batch = too_large(batch.places[oversized[0]], batch.unit), batch.before(oversized[0])
+        texts = batch.values
     if kind not in ("json", "jsonl") and (invalid := texts.invalid()):  # JSON has been decoded already.
         batch.bad |= {row: not_utf8(error) for row, error in invalid.items()}
         if kind == "text":  # The line with the byte says more than the document's first.

@@ -116,8 +116,11 @@ def _decompressor(compression: str) -> Any:
 
 
 def _decompress(blocks: Iterable[bytes], compression: str) -> Iterator[bytes]:
-    """`bz2.open` and `lzma.open` take a damaged second stream for trailing junk, and stop without a word."""
-    decompressor = _decompressor(compression)
+    """Blocks of one size, so that a file that is mended and compressed again starts with the same parts.
+
+    `bz2.open` and `lzma.open` would take a damaged second stream for trailing junk, and stop without a word.
+    """
+    decompressor, pieces, room = _decompressor(compression), [], BATCH_BYTES
     for data in blocks:
         while data or not (decompressor.eof or decompressor.needs_input):
             if decompressor.eof:
@@ -125,12 +128,15 @@ def _decompress(blocks: Iterable[bytes], compression: str) -> Iterator[bytes]:
                     break
                 decompressor = _decompressor(compression)
             try:
-                text = decompressor.decompress(data, BATCH_BYTES)
+                pieces.append(decompressor.decompress(data, room))
             except Exception as error:  # Each library has its own.
+                yield b"".join(pieces)
                 raise BadFile(f"corrupt, or not {compression} data: {error}") from None
-            data = decompressor.unused_data if decompressor.eof else b""
-            if text:
-                yield text
+            data, room = decompressor.unused_data if decompressor.eof else b"", room - len(pieces[-1])
+            if not room:
+                yield b"".join(pieces)
+                pieces, room = [], BATCH_BYTES
+    yield b"".join(pieces)
     if not decompressor.eof:
         raise BadFile(f"the {compression} data is cut short; fetch the file again")
 
@@ -147,8 +153,10 @@ def _transcode(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         raise BadFile(f"not {encoding} ({error}); name the file's own `encoding`", lines) from None
 
 
-def split_records(blocks: Iterable[bytes], split: Callable[[bytes], list[bytes]]) -> Iterator[list[bytes]]:
-    """Whole records, a block's worth at a time. The last list holds what follows the last separator.
+def split_records(
+    blocks: Iterable[bytes], split: Callable[[bytes], list[bytes]]
+) -> Iterator[tuple[list[bytes], bool]]:
+    """Whole records, a block's worth at a time, and whether a separator followed the last of them.
 
     Raises OverflowError for a record that is too large, having read little more than the limit.
     """
@@ -162,7 +170,12 @@ def split_records(blocks: Iterable[bytes], split: Callable[[bytes], list[bytes]]
             *records, pending[0] = split(pending[0])
             unfinished = size = len(pending[0])
             if records:
-                yield records
+                yield records, True
             if size > files.MAX_DOCUMENT_BYTES:
                 raise OverflowError
-    yield split(b"".join(pending))
+    pending = [b"".join(pending)]
+    *records, rest = split(pending.pop())
+    if records:
+        yield records, True
+    if rest:
+        yield [rest], False

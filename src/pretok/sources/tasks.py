@@ -22,6 +22,11 @@ class Task(NamedTuple):
         places = [(span.file.source, span.file.name, span.start, span.stop) for span in self.spans]
         return xxhash.xxh3_128_hexdigest(ascii(places).encode())
 
+    @property
+    def stays_here(self) -> bool:
+        """An iterable may hold anything, so it is read where it is and never sent to a worker."""
+        return self.spans[0].file.type == "iterable"
+
     def __str__(self) -> str:
         first = self.spans[0]
         if len(self.spans) > 1:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -13,12 +13,13 @@ from pretok import config as schema
 from pretok.documents import Documents, Texts, holds_text, repair, to_arrow
 from pretok.errors import ConfigError, suggest
 from pretok.tokenizer import reference
-from pretok.tokenizer.backends import Backend, Compiled, Encoded
+from pretok.tokenizer.backends import Backend, Compiled, Encoded, Tiktoken
 from pretok.tokenizer.chat import ChatEncoder
 from pretok.tokenizer.engine.layout import NO_MARKER, SHORT_TEXT
 from pretok.tokenizer.presets import Rules
 
 STRINGS_AT_ONCE = 256
+NO_MARKERS: tuple[Any, Any] = (None, None)
 
 
 class Tokenizer:
@@ -40,7 +41,9 @@ class Tokenizer:
             if token and token not in special_tokens:
                 hint = suggest(token, special_tokens) if special_tokens else "add it to special_tokens"
                 raise ConfigError(f"tokenizer.{key}: {name} has no special token {token!r}; {hint}")
-        self.bos_id, self.eos_id, self.pad_id = (special_tokens.get(n or "") for n in (rules.bos, rules.eos, rules.pad))
+        self.bos_id, self.eos_id, self.pad_id = (
+            special_tokens.get(n or "") for n in (rules.bos, rules.eos, rules.pad)
+        )
         self.stop_ids = [special_tokens[token] for token in (rules.eos, *rules.stops) if token]
         self._slicing = max_run, rules.max_chunk if max_run else None
         self._compiled = backend if isinstance(backend, Compiled) else None
@@ -60,10 +63,14 @@ class Tokenizer:
         return self.backend.identity() | sizes | {"slicing": slicing}
 
     def encode(
-        self, text: str, bos: bool = False, eos: bool = False, allowed_special: Literal["all"] | Collection[str] = ()
+        self,
+        text: str,
+        bos: bool = False,
+        eos: bool = False,
+        allowed_special: Literal["all"] | Collection[str] = (),
     ) -> NDArray[np.uint32]:
         """The ids of one text. Text that spells a special token is ordinary text unless it is allowed."""
-        before, after = self._markers(bos, eos) if bos or eos else (None, None)
+        before, after = self._markers(bos, eos) if bos or eos else NO_MARKERS
         if allowed_special:
             return self._encode_with_special(text, allowed_special).marked(before, after).ids
         if (compiled := self._compiled) and len(text) <= self._short:
@@ -121,6 +128,19 @@ class Tokenizer:
     def encode_reference(self, text: str) -> NDArray[np.uint32]:
         """The ids by tiktoken or tokenizers, with none of our compiled code."""
         return self.backend.encode_slices(self.slices(text)).ids
+
+    def trace(self, text: str) -> Iterator[list[list[bytes]]]:
+        """For each piece of a text, its parts after each merge, by the slow and obvious algorithm."""
+        import regex
+
+        if not isinstance(backend := self.backend, Tiktoken):
+            raise ConfigError(f"{self.name} is a Hugging Face tokenizer; only presets and rank files are traced")
+        for index, part in (each for text in self.slices(text) for each in enumerate(backend.split_spaces(text))):
+            if index % 2:
+                yield [[part.encode()]]
+            else:
+                pieces = regex.finditer(backend.pattern, part)
+                yield from (reference.trace(piece[0].encode(), backend.vocabulary.ranks) for piece in pieces)
 
     def slices(self, text: str) -> list[str]:
         return list(reference.slices(self.backend.rewrite(repair(text)), *self._slicing))
@@ -201,7 +221,9 @@ class Tokenizer:
         if stop_at_eos and (ends := np.flatnonzero(ids == self.eos_id)).size:
             ids = ids[: ends[0]]
         gapless = len(self.tokens) == self.vocab_size
-        if ids.size and (ids.min() < 0 or ids.max() >= self.vocab_size or not (gapless or self._is_known[ids].all())):
+        if ids.size and (
+            ids.min() < 0 or ids.max() >= self.vocab_size or not (gapless or self._is_known[ids].all())
+        ):
             at, unknown = next((at, id_) for at, id_ in enumerate(ids.tolist()) if id_ not in self.tokens)
             raise ValueError(f"{self.name} has no token with the id {unknown} (at position {at})")
         return ids[~self._is_special[ids]] if skip_special else ids

@@ -90,7 +90,11 @@ class Tiktoken(Backend):
 
     def identity(self) -> dict[str, Any]:
         classes = xxhash.xxh3_64_hexdigest(character_classes())
-        return {"vocabulary_sha256": self.vocabulary.sha256, "pattern": self.pattern, "unicode_classes": classes}
+        return {
+            "vocabulary_sha256": self.vocabulary.sha256,
+            "pattern": self.pattern,
+            "unicode_classes": classes,
+        }
 
     def split_spaces(self, text: str) -> list[str]:
         """Text and space tokens, in turn."""
@@ -101,7 +105,9 @@ class Tiktoken(Backend):
 
     def encode_slices(self, slices: list[str]) -> Documents:
         try:
-            encoded = Documents.from_lists([self.encoding.encode_to_numpy(text, disallowed_special=()) for text in slices])
+            encoded = Documents.from_lists(
+                [self.encoding.encode_to_numpy(text, disallowed_special=()) for text in slices]
+            )
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in tiktoken is no Exception.

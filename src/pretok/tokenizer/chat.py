@@ -38,7 +38,7 @@ class EncodedChat(NamedTuple):
     sliced: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
     untrained: NDArray[np.bool_]
-    sizes: NDArray[np.int64]  # bytes of content
+    texts: Texts  # each conversation's contents, joined
 
 
 class ChatEncoder:
@@ -55,7 +55,8 @@ class ChatEncoder:
             checked = msgspec.convert(messages, list[Message])
         except msgspec.ValidationError as error:
             raise ValueError(f"not a list of messages: {error}") from None
-        turns, strip = [], self.format.strip_content
+        turns: list[Turn] = []
+        strip = self.format.strip_content
         for message in checked:
             kind = message.role, message.sender, message.ipython, message.eot
             frame, trained = self.known.get(kind) or self.known.setdefault(kind, self._add_frame(message))
@@ -82,10 +83,18 @@ class ChatEncoder:
                 raise ValueError(f"a message with {why} needs {name}, which {self.tokenizer.name} does not have")
             return [special[name]]
 
-        head = ids(*self.format.before_role) + plain(role) + ids(*self.format.after_role) if self.config.headers else []
+        head = (
+            ids(*self.format.before_role) + plain(role) + ids(*self.format.after_role)
+            if self.config.headers
+            else []
+        )
         if message.ipython:
             head += needed(self.format.python_tag, "ipython: true")
-        tail = needed(self.format.end_of_message, "eot: false") if message.eot is False else ids(*self.format.end_of_turn)
+        tail = (
+            needed(self.format.end_of_message, "eot: false")
+            if message.eot is False
+            else ids(*self.format.end_of_turn)
+        )
         self.frames += head, tail
         return len(self.frames) - 2, role in self.config.train_on
 
@@ -113,13 +122,27 @@ class ChatEncoder:
         if len(documents):
             untrained = np.maximum.reduceat(documents.mask, documents.offsets[:-1]) == 0
         any_sliced = np.diff(offsets_of(sliced)[firsts]) > 0
-        return EncodedChat(documents, any_sliced, truncated, untrained, np.diff(texts.offsets[firsts]))
+        return EncodedChat(documents, any_sliced, truncated, untrained, Texts(texts.data, texts.offsets[firsts]))
+
+    def encode_reference(self, messages: Any) -> list[int]:
+        """One conversation's ids, message by message. No ids, if it is empty or bad."""
+        try:
+            turns = self.parse(messages)
+        except ValueError:
+            return []
+        ids = list(self.frames[0])
+        for content, frame, _ in turns:
+            ids += [
+                *self.frames[frame],
+                *self.tokenizer.encode_reference(content).tolist(),
+                *self.frames[frame + 1],
+            ]
+        limit = self.config.max_length
+        return ids[: limit and limit - len(self.frames[1])] + self.frames[1] if turns else []
 
     def _truncate(self, documents: Documents, truncated: NDArray[np.bool_]) -> Documents:
         starts = documents.offsets[:-1]
-        cuts = starts + np.minimum(documents.lengths, self.config.max_length or 0)
-        halves = np.append(np.column_stack([starts, cuts]).ravel(), len(documents.ids))
-        kept = Documents(documents.ids, halves, documents.mask).take(2 * np.arange(len(documents)))
+        kept = documents.between(starts, starts + np.minimum(documents.lengths, self.config.max_length or 0))
         assert kept.mask is not None
         ids, mask, last = kept.ids.copy(), kept.mask.copy(), kept.offsets[1:][truncated] - 1
         if self.eos is not None:

@@ -59,7 +59,9 @@ def _merges(_: Tokenizer, backend: Tiktoken) -> bytes:
     """GPT-2's merges.txt. A token that merging never arrives at has no line."""
     ranks = backend.vocabulary.ranks
     pairs = filter(None, (reference.last_merge(token, ranks) for token in ranks))
-    return "".join(["#version: 0.2\n", *(f"{_visible(left)} {_visible(right)}\n" for left, right in pairs)]).encode()
+    return "".join(
+        ["#version: 0.2\n", *(f"{_visible(left)} {_visible(right)}\n" for left, right in pairs)]
+    ).encode()
 
 
 def _hugging_face(tokenizer: Tokenizer, backend: Tiktoken) -> dict[str, bytes]:
@@ -80,21 +82,30 @@ def _hugging_face(tokenizer: Tokenizer, backend: Tiktoken) -> dict[str, bytes]:
         "normalizer": {"type": "Sequence", "normalizers": breaks} if spaces else None,
         "pre_tokenizer": {
             "type": "Sequence",
-            "pretokenizers": [{"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}, byte_level],
+            "pretokenizers": [
+                {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False},
+                byte_level,
+            ],
         },
         "post_processor": _adding_bos(tokenizer) if tokenizer.rules.adds_bos else None,
         "decoder": byte_level,
         "model": {
             "type": "BPE",
             "ignore_merges": True,
-            "vocab": {_visible(token): rank for token, rank in ranks.items()} | {t["content"]: t["id"] for t in added},
-            "merges": [[_visible(left), _visible(right)] for left, right in splits if left in ranks and right in ranks],
+            "vocab": {_visible(token): rank for token, rank in ranks.items()}
+            | {t["content"]: t["id"] for t in added},
+            "merges": [
+                [_visible(left), _visible(right)] for left, right in splits if left in ranks and right in ranks
+            ],
         },
     }
     rules = tokenizer.rules
     markers = {"bos_token": rules.bos, "eos_token": rules.eos, "pad_token": rules.pad}
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
-    contents = {"tokenizer.json": definition, "tokenizer_config.json": settings | {k: v for k, v in markers.items() if v}}
+    contents = {
+        "tokenizer.json": definition,
+        "tokenizer_config.json": settings | {k: v for k, v in markers.items() if v},
+    }
     return {name: json.dumps(content, ensure_ascii=False).encode() for name, content in contents.items()}
 
 

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import os
 import re
 import uuid
 from dataclasses import dataclass, field
@@ -19,7 +20,11 @@ from pretok.tokenizer.backends import Backend
 from pretok.tokenizer.presets import Rules
 from pretok.tokenizer.vocabulary import byte_alphabet, hub_file, read_bytes
 
-SETTINGS_FILES = ("config.json", "special_tokens_map.json", "tokenizer_config.json")  # the last one counts most
+SETTINGS_FILES = (
+    "config.json",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
+)  # the last one counts most
 
 
 @dataclass
@@ -31,6 +36,8 @@ class HuggingFace(Backend):
             import tokenizers
         except ImportError:
             raise missing_extra("a Hugging Face tokenizer", "hf") from None
+        if os.environ.get("TOKENIZERS_PARALLELISM") == "false" and hasattr(tokenizers, "set_max_threads"):
+            tokenizers.set_max_threads(1)
         model = definition["model"] | ({"dropout": None} if "dropout" in definition["model"] else {})
         plain = definition | {"truncation": None, "padding": None, "model": model}
         loaded = tokenizers.Tokenizer.from_str(json.dumps(plain))
@@ -55,11 +62,18 @@ class HuggingFace(Backend):
             piece[0] = names.get(piece[0], piece[0])
         return self._load(definition | {"post_processor": None})
 
+    @property
+    def added(self) -> dict[int, Any]:
+        library = self.library
+        return dict(
+            library.added_tokens if hasattr(library, "added_tokens") else library.get_added_tokens_decoder()
+        )
+
     def identity(self) -> dict[str, Any]:
         return {"vocabulary_sha256": hashlib.sha256(self.definition).hexdigest(), "pattern": None}
 
     def tokens(self) -> dict[int, bytes]:
-        added = self.library.get_added_tokens_decoder()
+        added = self.added
         byte_level = "ByteLevel" in json.dumps(json.loads(self.definition).get("decoder"))
         as_latin = {ord(char): byte for byte, char in byte_alphabet().items()}
 
@@ -75,7 +89,9 @@ class HuggingFace(Backend):
         library = self._for_text
         if hasattr(library, "encode_batch_fast"):
             library.encode_special_tokens = True
-            return Documents.from_lists([each.ids for each in library.encode_batch_fast(slices, add_special_tokens=False)])
+            return Documents.from_lists(
+                [each.ids for each in library.encode_batch_fast(slices, add_special_tokens=False)]
+            )
         encoded = library.encode_batch(slices, add_special_tokens=False, encode_special_tokens=True)
         return Documents.from_lists([np.from_dlpack(each.ids_dlpack) for each in encoded])
 
@@ -96,7 +112,8 @@ def load(config: TokenizerConfig) -> tuple[HuggingFace, dict[str, int], Rules, i
 
     if not (definition := read_bytes(local) if local.is_file() else read("tokenizer.json")):
         raise ConfigError(f"tokenizer.hf: {config.hf} has no tokenizer.json; save one with transformers")
-    backend, settings, name = HuggingFace(definition), {}, "tokenizer.json"
+    backend, name = HuggingFace(definition), "tokenizer.json"
+    settings: dict[str, Any] = {}
     try:
         library = backend.library
         for name in SETTINGS_FILES:
@@ -115,7 +132,7 @@ def load(config: TokenizerConfig) -> tuple[HuggingFace, dict[str, int], Rules, i
         named, id_ = settings.get(f"{role}_token"), settings.get(f"{role}_token_id")
         if named:
             return str(named["content"] if isinstance(named, dict) else named)
-        ids = around or (id_ if isinstance(id_, list) else [id_])
+        ids: list[Any] = around or (id_ if isinstance(id_, list) else [id_])
         return library.id_to_token(ids[0]) if ids and isinstance(ids[0], int) and ids[0] >= 0 else None
 
     rules = Rules(
@@ -125,7 +142,12 @@ def load(config: TokenizerConfig) -> tuple[HuggingFace, dict[str, int], Rules, i
         pad=token("pad", []),
         hub_id=None if local.exists() else config.hf,
     )
-    special = {each.content: id_ for id_, each in library.get_added_tokens_decoder().items() if each.special}
+    special = {each.content: id_ for id_, each in backend.added.items() if each.special}
     markers = {name: library.token_to_id(name) for name in (rules.bos, rules.eos, rules.pad) if name}
     special |= {name: id_ for name, id_ in markers.items() if id_ is not None}
-    return backend, dict(sorted(special.items(), key=lambda item: item[1])), rules, max(library.get_vocab().values()) + 1
+    return (
+        backend,
+        dict(sorted(special.items(), key=lambda item: item[1])),
+        rules,
+        max(library.get_vocab().values()) + 1,
+    )

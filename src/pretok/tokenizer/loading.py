@@ -34,6 +34,7 @@ def load_tokenizer(tokenizer: Any, max_run: int | None = AUTO) -> Tokenizer:
         max_run = schema.count(1)(max_run, "max_run")
     if config.hf:
         return Tokenizer(config.hf, *huggingface.load(config), max_run, config)
+    backend: Tiktoken
     if config.preset:
         name = preset_name(config.preset, "tokenizer")
         backend, special, rules = _from_preset(name, config)
@@ -92,7 +93,9 @@ def _fetch(name: str) -> bytes:
         problem = "the Hub does not answer, or lacks the file"
     except (OSError, ValueError) as error:
         problem = str(error)[:200]
-    raise ConfigError(f"cannot download {preset.origin}: {problem}\nWith a copy, use {{preset: {name}, file: PATH}}")
+    raise ConfigError(
+        f"cannot download {preset.origin}: {problem}\nWith a copy, use {{preset: {name}, file: PATH}}"
+    )
 
 
 def _checked(data: bytes, origin: str, name: str, preset: Preset) -> Vocabulary:
@@ -101,8 +104,8 @@ def _checked(data: bytes, origin: str, name: str, preset: Preset) -> Vocabulary:
     vocabulary = _from_gpt2_json(data, origin) if name == "gpt2" and data.startswith(b"{") else parse(data, origin)
     if preset.sha256 not in (None, vocabulary.sha256):
         raise ConfigError(
-            f"{origin} is not the vocabulary of {name}: its SHA-256 hash is {vocabulary.sha256}, not {preset.sha256}."
-            f" For a vocabulary of your own, write {{file: PATH, pattern: {name}}}"
+            f"{origin} is not the vocabulary of {name}: its SHA-256 hash is {vocabulary.sha256},"
+            f" not {preset.sha256}. For a vocabulary of your own, write {{file: PATH, pattern: {name}}}"
         )
     return vocabulary
 

@@ -42,7 +42,11 @@ class Encoder:
     """Tables, a cache and working memory, for one thread at a time."""
 
     def __init__(
-        self, vocabulary: Vocabulary, pattern: int, wholes: dict[bytes, int], cache_bits: int = layout.CACHE_BITS
+        self,
+        vocabulary: Vocabulary,
+        pattern: int,
+        wholes: dict[bytes, int],
+        cache_bits: int = layout.CACHE_BITS,
     ) -> None:
         """`wholes` are pieces with ids of their own, which take no part in merging."""
         self._encode_short = entries()["encode_short"]
@@ -83,7 +87,12 @@ class Encoder:
         return self._short_ids[: self._encode_short(self._address, text, len(text), bos, eos)].copy()
 
     def encode(
-        self, batches: Sequence[Texts], max_run: int | None, max_chunk: int | None, bos: int | None, eos: int | None
+        self,
+        batches: Sequence[Texts],
+        max_run: int | None,
+        max_chunk: int | None,
+        bos: int | None,
+        eos: int | None,
     ) -> tuple[Documents, NDArray[np.bool_]]:
         """Encode valid UTF-8, and tell which texts were sliced."""
         count, done = sum(map(len, batches)), 0

@@ -13,8 +13,7 @@ INNER_BITS = (1 << STRIDE) - 1
 
 @inlined
 def _is(text: Array, at: int, byte: int) -> int:
-    mask: int = between(text, at, byte, byte)
-    return mask
+    return between(text, at, byte, byte)
 
 
 @inlined
@@ -43,8 +42,7 @@ def _safe_cuts(text: Array, at: int, pattern: int) -> int:
     if pattern == ZHINAO:  # A run of spaces is counted as a whole.
         last_blank &= ~(space << 1)
     around_number = digit << 1 & plain & ~digit | (visible & ~digit) << 1 & digit
-    cuts: int = after_word | after_line | last_blank | around_number | visible << 1 & (blank | end) | end << 1
-    return cuts
+    return after_word | after_line | last_blank | around_number | visible << 1 & (blank | end) | end << 1
 
 
 @kernel

@@ -1,9 +1,15 @@
 """The loop over windows of staged text, which runs stages 2 to 5 and writes the ids in order."""
 
 from pretok.tokenizer.engine.kernels.cutting import cut_window
-from pretok.tokenizer.engine.kernels.intrinsics import part, size_of, inlined, kernel, load, store
+from pretok.tokenizer.engine.kernels.intrinsics import inlined, kernel, load, part, size_of, store
 from pretok.tokenizer.engine.kernels.lookup import look_up, remember
-from pretok.tokenizer.engine.kernels.merging import merge_long, merge_queued, queue_piece, read_row, whole_token
+from pretok.tokenizer.engine.kernels.merging import (
+    merge_long,
+    merge_queued,
+    queue_piece,
+    read_row,
+    whole_token,
+)
 from pretok.tokenizer.engine.kernels.scanning import piece_end
 from pretok.tokenizer.engine.layout import (
     DOCUMENT_END,

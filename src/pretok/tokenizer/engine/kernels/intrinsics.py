@@ -27,7 +27,7 @@ def inlined(function: Function) -> Function:
     return cast(Function, compiled(function))
 
 
-class _Vector(types.Type):
+class _Vector(types.Type):  # type: ignore[misc]
     """32 bytes in a register."""
 
 
@@ -56,6 +56,9 @@ def operation(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
     return decorate
 
 
+integer_operation: Callable[[Callable[..., Any]], Callable[..., int]] = operation(types.int64)
+
+
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
@@ -66,7 +69,7 @@ def _everywhere(builder: Any, value: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(first, lanes(None), ir.VectorType(WORD, lanes.count)(None))
 
 
-@operation(types.int64)
+@integer_operation
 def between(builder: Any, text: Buffer, index: Any, low: Any, high: Any) -> Any:
     """Bit k is set where low <= text[index + k] <= high, for 64 bytes."""
     lanes = ir.VectorType(BYTE, 64)
@@ -75,28 +78,28 @@ def between(builder: Any, text: Buffer, index: Any, low: Any, high: Any) -> Any:
     return builder.bitcast(builder.icmp_unsigned("<=", above, reach), LONG)
 
 
-@operation(types.int64)
+@integer_operation
 def trailing_zeros(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, BIT(0))
 
 
-@operation(types.int64)
+@integer_operation
 def count_ones(builder: Any, bits: Any) -> Any:
     return builder.ctpop(bits)
 
 
-@operation(types.int64)
+@integer_operation
 def top_bits(builder: Any, value: Any, count: Any) -> Any:
     return builder.lshr(value, builder.sub(LONG(64), count))
 
 
-@operation(types.int64)
+@integer_operation
 def times(builder: Any, left: Any, right: Any) -> Any:
     """The product modulo 2**64."""
     return builder.mul(left, right)
 
 
-@operation(types.int64)
+@integer_operation
 def least(builder: Any, words: Buffer, index: Any, count: Any) -> Any:
     """The least of `count` uint32, a multiple of VECTOR_LANES."""
     lanes = ir.VectorType(WORD, VECTOR_LANES)
@@ -123,14 +126,14 @@ def either(builder: Any, left: Any, right: Any) -> Any:
     return builder.or_(left, right)
 
 
-@operation(types.int64)
+@integer_operation
 def same(builder: Any, left: Any, right: Any) -> Any:
     """1 if two vectors are equal, else 0. Written as a carry, as LLVM would make a branch of a test."""
     equal_lanes = builder.zext(builder.bitcast(builder.icmp_unsigned("==", left, right), ir.IntType(4)), LONG)
     return builder.lshr(builder.add(equal_lanes, LONG(1)), LONG(4))
 
 
-@operation(types.int64)
+@integer_operation
 def fold(builder: Any, vector: Any) -> Any:
     """A hash of a vector, good in its top bits."""
     return _call(builder, "llvm.vector.reduce.add.v4i64", LONG, builder.mul(vector, FOUR_LONGS(HASH_FACTORS)))
@@ -148,7 +151,7 @@ def copy(builder: Any, target: Buffer, at: Any, source: Buffer, start: Any, coun
     cgutils.raw_memcpy(builder, to, origin, count, source.itemsize)
 
 
-@operation(types.int64)
+@integer_operation
 def size_of(builder: Any, buffer: Buffer) -> Any:
     return buffer.size
 

@@ -40,7 +40,9 @@ def look_up(state: State, text: Array, spans: int) -> int:
     """
     cache, cuts, cache_bits = state.cache, state.cuts, state.cache_bits
     for span in range(spans):
-        state.entries[span] = top_bits(fold(key_of(state, text, cuts[span], cuts[span + 1])), cache_bits) * ENTRY_WORDS
+        state.entries[span] = (
+            top_bits(fold(key_of(state, text, cuts[span], cuts[span + 1])), cache_bits) * ENTRY_WORDS
+        )
     for span in range(LOOKAHEAD):
         prefetch(cache, state.entries[span])
     hits = misses = 0

@@ -5,6 +5,9 @@ unsigned items turn arithmetic into floating point. A buffer's items are all rea
 Under NUMBA_BOUNDSCHECK=1, every access is checked.
 """
 
+# Numba's extension API has no types.
+# mypy: disable-error-code="misc, untyped-decorator"
+
 import operator
 from typing import Any
 
@@ -12,7 +15,14 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import infer_getattr, lower_builtin, lower_getattr_generic, models, register_model, type_callable
+from numba.extending import (
+    infer_getattr,
+    lower_builtin,
+    lower_getattr_generic,
+    models,
+    register_model,
+    type_callable,
+)
 
 from pretok.tokenizer.engine.layout import STATE
 

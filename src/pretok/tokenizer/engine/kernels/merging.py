@@ -4,7 +4,16 @@ One piece's merges wait on each other and on memory, so short pieces are queued 
 each round does one merge in every piece, with no branch that depends on the text.
 """
 
-from pretok.tokenizer.engine.kernels.intrinsics import fill, fold, inlined, kernel, least, prefetch, times, top_bits
+from pretok.tokenizer.engine.kernels.intrinsics import (
+    fill,
+    fold,
+    inlined,
+    kernel,
+    least,
+    prefetch,
+    times,
+    top_bits,
+)
 from pretok.tokenizer.engine.kernels.lookup import key_of
 from pretok.tokenizer.engine.layout import (
     ID_BITS,
@@ -36,7 +45,7 @@ def _pair_slot(state: State, pair: int, pair_bits: int) -> int:
 
 @inlined
 def _merged_at(state: State, pair: int, slot: int) -> int:
-    return min(state.pairs[slot] ^ pair << ID_BITS, NO_ID)
+    return min(int(state.pairs[slot]) ^ pair << ID_BITS, NO_ID)
 
 
 @kernel
@@ -48,8 +57,7 @@ def _merged(state: State, left: int, right: int) -> int:
 
 @kernel
 def whole_hash(state: State, text: Array, start: int, stop: int) -> int:
-    slot: int = top_bits(fold(key_of(state, text, start, stop)), state.whole_bits)
-    return slot
+    return top_bits(fold(key_of(state, text, start, stop)), state.whole_bits)
 
 
 @inlined
@@ -64,7 +72,7 @@ def whole_token(state: State, text: Array, start: int, stop: int) -> int:
             while at < stop and text[at] == state.whole_bytes[spelling + at]:
                 at += 1
             if at == stop:
-                return state.whole_ids[slot]
+                return int(state.whole_ids[slot])
         slot = slot + 1 & (1 << state.whole_bits) - 1
     return NO_ID
 
@@ -129,7 +137,10 @@ def _rank(state: State, rows: int, count: int) -> None:
         state.new_slots[index] = slot = _pair_slot(state, state.new_pairs[index], pair_bits)
         prefetch(state.pairs, slot)
     for index in range(2 * count):
-        merged, lane = _merged_at(state, state.new_pairs[index], state.new_slots[index]), state.new_lanes[index]
+        merged, lane = (
+            _merged_at(state, state.new_pairs[index], state.new_slots[index]),
+            state.new_lanes[index],
+        )
         state.candidates[lane] = merged << LANE_BITS | lane - state.rows[rows + (index >> 1)] & LANE_MASK
 
 

@@ -1,6 +1,14 @@
 """Stage 1: copy documents into one padded buffer, marking where each slice and document ends."""
 
-from pretok.tokenizer.engine.kernels.intrinsics import size_of, between, copy, count_ones, inlined, kernel, trailing_zeros
+from pretok.tokenizer.engine.kernels.intrinsics import (
+    between,
+    copy,
+    count_ones,
+    inlined,
+    kernel,
+    size_of,
+    trailing_zeros,
+)
 from pretok.tokenizer.engine.layout import DOCUMENT_END, SLICE_END, Array
 
 

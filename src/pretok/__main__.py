@@ -1,0 +1,3 @@
+from pretok.cli import main
+
+main()

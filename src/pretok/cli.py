@@ -1,0 +1,200 @@
+"""The command line. Each command imports what it needs, so that `--help` is quick."""
+
+import json
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import pretok
+from pretok.errors import ConfigError, PretokError, printable
+
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Remove what pretok wrote there, and start afresh."
+)
+quiet_option = click.option("--quiet", "-q", is_flag=True, help="Print only warnings and errors.")
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PretokError as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(error.exit_code)
+        except KeyboardInterrupt:
+            click.echo("Interrupted. The same command goes on from here.", err=True)
+            sys.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(pretok.__version__, prog_name="pretok")
+def commands() -> None:
+    """Turn a text corpus into token shards for pretraining language models."""
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads spin while NumPy loads, and we use none.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    commands()
+
+
+def _write(output: str, quiet: bool, job: Callable[[], tuple[Any, bool]]) -> None:
+    from pretok.pipeline.progress import logging_to_stderr
+
+    start = time.monotonic()
+    with logging_to_stderr(quiet):
+        manifest, worked = job()
+    from pretok import reports, storage
+
+    if not quiet:
+        click.echo(
+            reports.summary(storage.folder_at(output), manifest, time.monotonic() - start if worked else None)
+        )
+    elif manifest.counts["bad"]:
+        click.echo(f"Bad records skipped: {manifest.counts['bad']:,}; see skipped.jsonl.", err=True)
+
+
+@commands.command()
+@click.argument("arguments", nargs=-1, metavar="[CONFIG] [KEY=VALUE]...")
+@overwrite_option
+@click.option("--dry-run", is_flag=True, help="Check everything and estimate the job, writing nothing.")
+@quiet_option
+def run(arguments: tuple[str, ...], overwrite: bool, dry_run: bool, quiet: bool) -> None:
+    """Tokenize a corpus. Run again, it resumes.
+
+    \b
+    pretok run config.yaml workers=8
+    pretok run input=data tokenizer=gpt2 output=out
+    """
+    from pretok.config import check_config
+    from pretok.config_file import read_config
+    from pretok.pipeline import running
+
+    has_file = bool(arguments) and ("=" not in arguments[0] or os.path.isfile(arguments[0]))
+    config = check_config(read_config(arguments[0] if has_file else None, arguments[has_file:]))
+    if not dry_run:
+        _write(config.output, quiet, lambda: running.run_checked(config, overwrite))
+        return
+    from pretok import reports
+
+    click.echo(reports.dry_run(running.dry_run(config, overwrite, quiet)))
+
+
+@commands.command()
+@click.argument("out")
+@click.argument("new")
+@click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
+@overwrite_option
+@quiet_option
+def convert(out: str, new: str, settings: tuple[str, ...], overwrite: bool, quiet: bool) -> None:
+    """Write OUT again with another format or shard_tokens, or shuffled."""
+    from pretok.config_file import read_config
+    from pretok.pipeline.conversion import convert_checked
+
+    _write(new, quiet, lambda: convert_checked(out, new, read_config(None, settings), overwrite))
+
+
+@commands.command()
+@click.argument("out")
+@click.option("--doc", type=int, help="Show this document, counted from 0, token by token.")
+@click.option("--split", default="train", show_default=True, help="The split of --doc.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def inspect(out: str, doc: int | None, split: str, as_json: bool) -> None:
+    """Show counts, sizes and document lengths of an output."""
+    from pretok import corpus, manifest, reports, storage, verification
+
+    folder = storage.folder_at(out)
+    found = manifest.read_manifest(folder)
+    corpus.check_sizes(folder, found.files())
+    if doc is None:
+        facts = reports.statistics(folder, found)
+        click.echo(json.dumps(facts, indent=1) if as_json else reports.inspection(found, facts))
+        return
+    documents = corpus.Corpus(folder, found, split)
+    try:
+        ids, mask = documents[doc], documents.loss_mask(doc) if found.loss_mask else None
+    except IndexError as error:
+        raise ConfigError(f"--doc: {error}") from None
+    if as_json:
+        click.echo(json.dumps({"ids": ids.tolist()} | ({} if mask is None else {"loss_mask": mask.tolist()})))
+    else:
+        click.echo(reports.token_by_token(verification.tokenizer_of(found), ids, mask))
+
+
+@commands.command()
+@click.argument("out")
+@click.option("--source", is_flag=True, help="Also encode a sample of the input with the reference encoder.")
+def verify(out: str, source: bool) -> None:
+    """Check every file of an output against its manifest."""
+    from pretok import manifest, storage, units, verification
+
+    folder = storage.folder_at(out)
+    found = manifest.read_manifest(folder)
+    problems, sample = list(verification.problems(folder, found)), ""
+    if source and not problems:
+        sampled, problems = verification.source_problems(folder, found)
+        sample = f", and {units.plural(sampled, 'sampled document')} as the reference encoder has them"
+    if problems:
+        click.echo("\n".join(map(printable, problems)))
+        raise PretokError(f"{folder} has {units.plural(len(problems), 'problem')}")
+    size = units.metric(sum(file.bytes for file in found.files()), "B")
+    click.echo(f"OK: {units.plural(len(list(found.files())), 'file')}, {size}{sample}")
+
+
+def _tokenizer(name: str) -> Any:
+    from pretok.config_file import parse_value
+
+    return pretok.load_tokenizer(parse_value(name))
+
+
+@commands.command()
+@click.argument("tokenizer")
+@click.argument("text", required=False)
+@click.option("--trace", is_flag=True, help="Show each merge step.")
+@click.option("--json", "as_json", is_flag=True, help="Print only the ids, as JSON.")
+def encode(tokenizer: str, text: str | None, trace: bool, as_json: bool) -> None:
+    """Show the tokens and ids of TEXT, or of stdin.
+
+    TOKENIZER is a preset, or a mapping such as '{hf: openai-community/gpt2}'.
+    """
+    from pretok import reports
+
+    loaded = _tokenizer(tokenizer)
+    try:
+        text = (sys.stdin.buffer.read() if text is None else os.fsencode(text)).decode()
+    except UnicodeDecodeError as error:
+        raise PretokError(f"the text is not UTF-8, at byte {error.start}") from None
+    if trace and not as_json:
+        for line in reports.merge_trace(loaded, text):
+            click.echo(line)
+    ids = loaded.encode(text)
+    click.echo(json.dumps(ids.tolist()) if as_json else reports.token_by_token(loaded, ids))
+
+
+@commands.command()
+def presets() -> None:
+    """List the presets."""
+    from pretok import reports
+
+    click.echo(reports.preset_table())
+
+
+@commands.command()
+@click.argument("tokenizer")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option(
+    "--to", required=True, type=click.Choice(["llama2c", "tiktoken", "merges", "hf"]), help="hf is a folder."
+)
+def export(tokenizer: str, file: Path, to: str) -> None:
+    """Write a vocabulary for other programs."""
+    from pretok.tokenizer.export import export
+
+    export(_tokenizer(tokenizer), file, to)
+    click.echo(f"Wrote {printable(str(file))}")

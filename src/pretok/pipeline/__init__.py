@@ -1,0 +1,1 @@
+"""From a plan to shards: encode tasks into parts, and assemble parts into shards."""

@@ -1,0 +1,120 @@
+"""The driver: hands out tasks, takes their parts in order, and has them assembled. It sees no text and no ids."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from pretok.errors import PretokError
+from pretok.manifest import Shard, Split
+from pretok.pipeline.assembly import Assembler
+from pretok.pipeline.job import Job
+from pretok.pipeline.ledger import Ledger
+from pretok.pipeline.packing import Piece
+from pretok.pipeline.parts import Receipt, encode_task, parts, saved_receipts
+from pretok.pipeline.progress import Progress
+from pretok.pipeline.scheduler import Scheduler
+from pretok.pipeline.shuffle import shuffled
+from pretok.sources.tasks import Task
+
+MOST_AHEAD = 50_000  # tasks that may finish while an earlier one still runs
+POLL_SECONDS = 1.0
+
+
+class _Started:
+    """A task, and those of its receipts that have not been taken yet."""
+
+    def __init__(self, task: Task, progress: Progress) -> None:
+        self.task, self.progress = task, progress
+        self.receipts: deque[Receipt] = deque()
+        self.seen, self.ended, self.polled = 0, False, time.monotonic()
+
+    def extend(self, receipts: Iterable[Receipt], earlier: bool = False) -> None:
+        for receipt in receipts:
+            self.receipts.append(receipt)
+            self.seen, self.ended = self.seen + 1, receipt.last
+            self.progress.add(receipt.stored, sum(block.tokens for block in receipt.blocks.values()), earlier)
+
+    def end(self, receipts: list[Receipt]) -> None:
+        self.extend(() if self.ended else receipts[self.seen :])
+
+
+def ordered_parts(
+    job: Job, tasks: Iterator[Task], scheduler: Scheduler, progress: Progress
+) -> Iterator[tuple[Task, Receipt]]:
+    started: deque[_Started] = deque()
+    running: set[_Started] = set()
+
+    def look_in_on_long_tasks() -> None:
+        for each in [each for each in running if each.ended or time.monotonic() - each.polled > POLL_SECONDS]:
+            each.polled = time.monotonic()
+            if each.ended:
+                running.remove(each)
+            else:
+                each.extend(saved_receipts(job.work, each.task, each.seen))
+
+    looked = time.monotonic()
+    while True:
+        if time.monotonic() - looked > POLL_SECONDS / 4:
+            looked = time.monotonic()
+            look_in_on_long_tasks()
+        wanted = not started or (scheduler.has_room and len(started) < MOST_AHEAD and not started[0].ended)
+        if wanted and (task := next(tasks, None)):
+            started.append(new := _Started(task, progress))
+            new.extend(saved_receipts(job.work, task), earlier=True)
+            if not new.ended and not task.stays_here:
+                running.add(new)
+                scheduler.submit(task, new.end, encode_task, task)
+        elif not started:
+            return
+        elif (head := started[0]).receipts:
+            yield head.task, head.receipts.popleft()
+        elif head.ended:
+            started.popleft()
+        elif head.task.stays_here:
+            for receipt in parts(job, head.task):
+                head.extend([receipt])
+                yield head.task, head.receipts.popleft()
+        else:
+            scheduler.wait()
+
+
+def drive(
+    job: Job,
+    tasks: Iterator[Task],
+    scheduler: Scheduler,
+    progress: Progress,
+    ledger: Ledger,
+    finished: dict[str, list[Shard]],
+) -> dict[str, Split]:
+    assemblers = {split: Assembler(job, scheduler, split, shards) for split, shards in finished.items()}
+    unshuffled: dict[str, list[Piece]] = {}
+
+    def stop_encoding() -> None:
+        scheduler.abandon()
+        for assembler in assemblers.values():
+            assembler.submit_again()
+
+    for task, receipt in ordered_parts(job, tasks, scheduler, progress):
+        try:
+            pieces = ledger.enter(task, receipt)
+        except PretokError:  # The shards before a bad record are finished all the same.
+            stop_encoding()
+            scheduler.drain()
+            raise
+        for split, piece in pieces.items():
+            if job.config.shuffle:
+                unshuffled.setdefault(split, []).append(piece)
+            else:
+                assemblers[split].add(piece)
+        if ledger.is_cut:
+            stop_encoding()
+            break
+    ledger.check_not_empty()
+    progress.enter_phase("shuffling" if unshuffled else "writing shards")
+    for split, in_order in unshuffled.items():
+        for piece in shuffled(scheduler, job.work, split, in_order):
+            assemblers[split].add(piece)
+    for assembler in assemblers.values():
+        assembler.flush()
+    scheduler.drain()
+    return {split: assembler.result() for split, assembler in assemblers.items()}

@@ -1,0 +1,118 @@
+"""Trying a job on a sample of its input, in this process, writing nothing."""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pretok.config import usable_cpus
+from pretok.errors import PretokError
+from pretok.pipeline.job import Encoded, Job
+from pretok.sources.files import BadFile, Batch, File, Span
+from pretok.sources.reading import Unreachable
+from pretok.sources.tasks import plan_tasks
+
+STRATA = 24  # stretches of the input, each sampled from its start
+SAMPLE_BYTES = 96 << 20
+SAMPLE_SECONDS = 12.0
+WRITING = 1.3  # time with assembling and writing, over that of reading and encoding, as measured
+
+
+class Estimate(NamedTuple):
+    sampled_bytes: int
+    documents: float
+    tokens: float
+    shards: int
+    disk: float
+    peak_disk: float
+    seconds: float
+    workers: int
+    is_whole: bool  # False if some input does not tell its size
+
+
+def sample(job: Job, spans: Iterable[Span]) -> Iterator[tuple[Span, Batch, Encoded]]:
+    for span in spans:
+        try:
+            for batch in job.read(span):
+                yield span, batch, job.encode(batch)
+        except (BadFile, Unreachable) as error:
+            raise _error(span, str(error), getattr(error, "place", None), getattr(error, "unit", "")) from None
+
+
+def _error(span: Span, cause: str, place: int | None, unit: str) -> PretokError:
+    where = f", {unit} {place}" + (f" after byte {span.start}" if span.start else "") if place else ""
+    return PretokError(f"{span.file.name}{where}: {cause}")
+
+
+def _first_bad(span: Span, batch: Batch) -> PretokError:
+    return _error(span, batch.bad[min(batch.bad)], batch.places[min(batch.bad)], batch.unit)
+
+
+def try_each_source(job: Job, files: list[File]) -> None:
+    """Refuse a source whose first records are all bad, as they are when its field is misspelt."""
+    for _, group in itertools.groupby(files, lambda file: file.source):
+        if (file := next(group)).type != "iterable":
+            for span, batch, _ in itertools.islice(sample(job, [Span(file)]), 1):
+                if (
+                    batch.bad
+                    and len(batch.bad) == len(batch.values)
+                    and (job.config.on_error == "fail" or len(files) == 1)
+                ):
+                    raise _first_bad(span, batch)
+
+
+def estimate(job: Job, files: list[File]) -> Estimate:
+    try_each_source(job, files)
+    config, tasks = job.config, list(plan_tasks(files))
+    spans = [span for task in tasks for span in task.spans]
+    total = sum(span.size for span in spans)
+    before = itertools.accumulate((span.size for span in spans), initial=0)
+    keyed = itertools.groupby(
+        zip(spans, before, strict=False),
+        lambda item: (item[0].file.source, item[1] * STRATA // max(total, 1)),
+    )
+    strata = [[span for span, _ in group] for _, group in keyed]
+    whole: Counter[str] = Counter()
+    sampled = covered = taken = 0
+    for stratum in strata:
+        found: Counter[str] = Counter()
+        start, stored = time.perf_counter(), 0.0
+        for span, batch, encoded in sample(job, stratum):
+            found.update(text=int(encoded.sizes.sum()), documents=sum(map(len, encoded.splits.values())))
+            found.update(tokens=sum(len(documents.ids) for documents in encoded.splits.values()))
+            stored += batch.stored
+            beyond_cut = config.max_tokens and whole["tokens"] + found["tokens"] > config.max_tokens
+            if batch.bad and config.on_error == "fail" and not beyond_cut:
+                raise _first_bad(span, batch)
+            elapsed = time.perf_counter() - start
+            if beyond_cut or found["text"] * len(strata) > SAMPLE_BYTES or elapsed * len(strata) > SAMPLE_SECONDS:
+                break
+        sampled, size = sampled + found["text"], sum(span.size for span in stratum)
+        found["microseconds"] = round((time.perf_counter() - start) * 1e6)
+        taken += size
+        if stored:  # A stretch within one large row group has no records of its own.
+            whole.update({name: round(value * size / stored) for name, value in found.items()})
+            covered += size
+        if config.max_tokens and whole["tokens"] * (1 - config.validation) > config.max_tokens:
+            break
+    if not sampled:
+        raise PretokError("no tokens: every record in the sample is empty or bad")
+    scale = taken / max(covered, 1)
+    if config.max_tokens and whole["tokens"]:
+        scale = min(scale, config.max_tokens / (1 - config.validation) / whole["tokens"])
+    tokens, documents, plan = whole["tokens"] * scale, whole["documents"] * scale, job.plan
+    beside_ids = (5 if plan.format == "arrow" else 1) * plan.loss_mask
+    disk = tokens * (np.dtype(plan.dtype).itemsize + beside_ids) + documents * (
+        28 if plan.format == "megatron" else 8
+    )
+    shards = sum(
+        -int(-tokens * share // config.shard_tokens) for share in (config.validation, 1 - config.validation)
+    )
+    workers = min(config.workers or usable_cpus(), len(tasks))
+    in_flight = disk if config.shuffle else min(disk, (workers + 1) * disk / max(shards, 1))
+    seconds = whole["microseconds"] / 1e6 * scale * WRITING ** (1 + config.shuffle) / workers
+    known = not any(file.type in ("iterable", "streamed") or (file.is_remote and not file.size) for file in files)
+    return Estimate(sampled, documents, tokens, shards, disk, disk + in_flight, seconds, workers, known)

@@ -1,0 +1,162 @@
+"""A job: all that a worker needs to know, and how records become documents."""
+
+import enum
+import functools
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from pretok.config import Config, Source
+from pretok.documents import Documents, Texts
+from pretok.manifest import SPLITS, Input, Manifest, Plan
+from pretok.pipeline.work import Work
+from pretok.sources.files import Batch, Span
+from pretok.sources.reading import read
+from pretok.storage import Folder
+from pretok.tokenizer.api import Tokenizer
+from pretok.tokenizer.chat import ChatEncoder
+from pretok.tokenizer.engine.native import source_hash
+
+
+class Fate(enum.IntEnum):
+    """What became of a record, as bits. It has exactly one of the first four."""
+
+    TRAIN, VALIDATION, EMPTY, BAD, REPAIRED, SLICED, TRUNCATED, UNTRAINED = (1 << bit for bit in range(8))
+
+
+class Encoded(NamedTuple):
+    splits: dict[str, Documents]
+    fates: NDArray[np.uint8]  # of each record
+    sizes: NDArray[Any]  # bytes of text in each record
+
+
+@dataclass
+class Job(ABC):
+    config: Config
+    plan: Plan
+    output: Folder
+    work: Work
+
+    @abstractmethod
+    def read(self, span: Span) -> Iterator[Batch]: ...
+
+    @abstractmethod
+    def encode(self, batch: Batch) -> Encoded:
+        """May add to `batch.bad`."""
+
+    @abstractmethod
+    def amend(self, manifest: Manifest, files_read: int) -> None:
+        """Have the last word on the manifest."""
+
+    def versions(self) -> dict[str, str]:
+        libraries = [
+            "pretok",
+            "numpy",
+            "pyarrow",
+            "tokenizers" if "hf" in self.plan.tokenizer["config"] else "tiktoken",
+        ]
+        libraries += ["datasets"] if any("dataset" in each.source for each in self.plan.inputs) else []
+        return {name: sys.modules[name].__version__ for name in libraries if name in sys.modules}
+
+    def environment(self) -> dict[str, Any]:
+        """What every machine that works on the job must agree on."""
+        return {"the encoder": source_hash()}
+
+
+@dataclass
+class TextJob(Job):
+    sources: list[Source]
+    tokenizer: Tokenizer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An iterable dataset stays in the driver: it may not pickle, and no worker reads it."""
+        kept = [each.files[0].type == "iterable" for each in self.plan.inputs]
+        sources = [
+            replace(source, rows=None) if stays else source
+            for source, stays in zip(self.sources, kept, strict=True)
+        ]
+        return TextJob, (
+            replace(self.config, input=()),
+            self.plan,
+            self.output,
+            self.work,
+            sources,
+            self.tokenizer,
+        )
+
+    @functools.cached_property
+    def chat(self) -> ChatEncoder | None:
+        options = self.config.chat
+        return None if options is None else ChatEncoder(self.tokenizer, options, self.plan.bos_id, self.plan.eos_id)
+
+    def warm_up(self) -> None:
+        """Compile, build tables and check the chat format once, before any worker needs them."""
+        self.tokenizer.encode(" ")
+        _ = self.chat
+
+    def environment(self) -> dict[str, Any]:
+        return super().environment() | self.tokenizer.backend.identity()
+
+    def amend(self, manifest: Manifest, files_read: int) -> None:
+        if manifest.cut_at_max_tokens:
+            (only,) = manifest.inputs
+            manifest.inputs = [Input(only.source, only.commit, only.files[:files_read])]
+
+    def read(self, span: Span) -> Iterator[Batch]:
+        return read(span, self.sources[span.file.source], self.plan.loss_mask)
+
+    def encode(self, batch: Batch) -> Encoded:
+        fates = np.full(len(batch.values), Fate.EMPTY, np.uint8)
+        sizes = np.zeros(len(fates), np.uint32)
+        rows, documents, texts, facts = self._conversations(batch) if self.chat else self._texts(batch)
+        sizes[rows] = np.diff(texts.offsets)
+        held_out = self._held_out(texts)
+        fates[rows] = np.where(held_out, Fate.VALIDATION, Fate.TRAIN) | facts
+        fates[batch.repaired] |= np.uint8(Fate.REPAIRED)
+        fates[list(batch.bad)] = Fate.BAD
+        if not (kept := documents.lengths > 0).all():  # A normalizer left nothing, and there are no markers.
+            fates[rows[~kept]] = Fate.EMPTY
+        documents = documents.astype(self.plan.dtype)
+        chosen = zip(SPLITS, (kept & ~held_out, kept & held_out), strict=True)
+        splits = {
+            name: documents if mask.all() else documents.take(np.flatnonzero(mask))
+            for name, mask in chosen
+            if mask.any()
+        }
+        return Encoded(splits, fates, sizes)
+
+    def _texts(self, batch: Batch) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
+        """The rows that have text, and for each its ids, its text and its further fate."""
+        rows, texts = np.flatnonzero(np.diff(batch.values.offsets)), batch.values.without_empty()
+        documents, sliced = self.tokenizer.encode_texts([texts], self.plan.bos_id, self.plan.eos_id)
+        return rows, documents, texts, sliced * int(Fate.SLICED)
+
+    def _conversations(self, batch: Batch) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
+        assert self.chat
+        conversations = {}
+        for row, messages in enumerate(batch.values):
+            try:
+                if messages is not None and (turns := self.chat.parse(messages)):
+                    conversations[row] = turns
+            except ValueError as error:
+                batch.bad[row] = str(error)
+        chat = self.chat.encode(list(conversations.values()))
+        facts = (
+            chat.sliced * int(Fate.SLICED)
+            | chat.truncated * int(Fate.TRUNCATED)
+            | chat.untrained * int(Fate.UNTRAINED)
+        )
+        return np.array(list(conversations), np.int64), chat.documents, chat.texts, facts
+
+    def _held_out(self, texts: Texts) -> NDArray[np.bool_]:
+        if not self.config.validation:
+            return np.zeros(len(texts), np.bool_)
+        hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
+        return hashes < np.uint64(math.floor(self.config.validation * 2**64))

@@ -1,0 +1,173 @@
+"""The encode step: a task becomes parts, each with a receipt. Running a task twice does no harm."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xxhash
+from msgspec import Struct
+
+from pretok import storage
+from pretok.errors import PretokError
+from pretok.pipeline.job import Job
+from pretok.pipeline.work import Block, BlockWriter, Work
+from pretok.sources.files import BadFile, Batch
+from pretok.sources.reading import Unreachable
+from pretok.sources.tasks import Task
+
+# A part is the most that a crash costs a worker: seconds, even for a slow tokenizer.
+PART_BYTES = 32 << 20
+RECORD_BYTES = 32  # what a record weighs beside its text
+
+
+class Problem(Struct):
+    span: int  # within the task
+    cause: str
+    place: int | None = None  # counted from the span's start
+    unit: str = "line"
+    row: int = 0  # within the part
+
+
+class Receipt(Struct):
+    digest: str  # of the records as read, to tell later whether a file that was touched has changed
+    last: bool
+    stored: float
+    lines: int  # of the last span, so far
+    text_bytes: int
+    fates: dict[int, int]  # how many records had each
+    blocks: dict[str, Block]
+    checksums: dict[str, str]
+    skipped: list[Problem]
+    failure: Problem | None  # what stopped the task; such a receipt is never saved
+    rows: tuple[bytes, bytes] | None  # each record's fate and size, where max_tokens may cut the part
+
+
+def saved_receipts(work: Work, task: Task, first: int = 0) -> Iterator[Receipt]:
+    key = task.key
+    for number in itertools.count(first):
+        if not (receipt := work.load(f"{key}-{number}", Receipt)):
+            return
+        yield receipt
+        if receipt.last:
+            return
+
+
+def encode_task(job: Job, task: Task) -> list[Receipt]:
+    """All of a task's receipts. Another try goes on after the last whole part."""
+    for wait in storage.RETRY_WAITS:
+        with contextlib.suppress(Unreachable):
+            return list(parts(job, task, may_retry=True))
+        time.sleep(wait)
+    return list(parts(job, task))
+
+
+def digest_task(job: Job, task: Task, most: int | None = None) -> list[str]:
+    """The digests that a task's parts would have now, up to any that cannot be read."""
+    receipts = itertools.islice(parts(job, task, encoding=False), most)
+    return [receipt.digest for receipt in receipts if not receipt.failure]
+
+
+def parts(job: Job, task: Task, encoding: bool = True, may_retry: bool = False) -> Iterator[Receipt]:
+    key, numbers = task.key, itertools.count()
+    part = _Part(job, f"{key}-{next(numbers)}", encoding)
+    try:
+        try:
+            for part.span, span in enumerate(task.spans):
+                for batch in job.read(span):
+                    part.add(batch)
+                    if part.failure:
+                        yield part.finish(last=True)
+                        return
+                    if part.weight >= PART_BYTES:
+                        yield part.finish(last=False)
+                        part = _Part(job, f"{key}-{next(numbers)}", encoding, part.span, batch.end)
+        except BadFile as error:
+            part.failure = Problem(part.span, str(error), error.place, error.unit)
+        except Unreachable as error:
+            if may_retry:
+                raise
+            part.failure = Problem(part.span, f"{error}; run again to resume")
+        yield part.finish(last=True)
+    except BaseException as error:
+        part.files.__exit__(type(error), error, None)
+        raise
+
+
+class _Part:
+    def __init__(self, job: Job, name: str, encoding: bool, span: int = 0, lines: int = 0) -> None:
+        self.job, self.name, self.span, self.lines = job, name, span, lines
+        self.saved = job.work.load(name, Receipt) if encoding else None
+        self.encoding = encoding and not self.saved
+        self.files = contextlib.ExitStack()
+        self.writers: dict[str, BlockWriter] = {}
+        self.hash = xxhash.xxh3_128()
+        self.weight = self.rows = 0
+        self.stored = 0.0
+        self.fates: list[Any] = [np.empty(0, np.uint8)]
+        self.sizes: list[Any] = [np.empty(0, np.uint32)]
+        self.skipped: list[Problem] = []
+        self.failure: Problem | None = None
+
+    def add(self, batch: Batch) -> None:
+        content = batch.content()
+        for data in content:
+            self.hash.update(data)
+        self.weight += memoryview(content[0]).nbytes + RECORD_BYTES * len(batch.values)
+        self.stored, self.lines = self.stored + batch.stored, batch.end
+        if not self.encoding:
+            return
+        encoded = self.job.encode(batch)
+        bad = [
+            Problem(self.span, batch.bad[row], batch.places[row], batch.unit, self.rows + row)
+            for row in sorted(batch.bad)
+        ]
+        if bad and self.job.config.on_error == "fail":
+            # What precedes the record still counts: max_tokens may cut the input before it.
+            self.failure, bad = bad[0], []
+            self.failure.cause += "\nMend it, or set on_error=skip; either way, running again resumes."
+            encoded = self.job.encode(batch.before(self.failure.row - self.rows))
+        self.skipped += bad
+        self.fates.append(encoded.fates)
+        self.sizes.append(encoded.sizes)
+        self.rows += len(encoded.fates)
+        for split, documents in encoded.splits.items():
+            if split not in self.writers:
+                file = f"{self.name}.{split}"
+                self.writers[split] = BlockWriter(
+                    self.files.enter_context(self.job.work.create(file, durable=False)), file
+                )
+            self.writers[split].add(documents)
+
+    def finish(self, last: bool) -> Receipt:
+        self.hash.update(b"%d %d" % (last, self.lines))
+        if self.saved and not self.failure:
+            if self.saved.digest != self.hash.hexdigest():
+                raise PretokError(
+                    "the input gave other records when it was read again; start afresh with --overwrite"
+                )
+            return self.saved
+        fates, sizes = np.concatenate(self.fates), np.concatenate(self.sizes)
+        receipt = Receipt(
+            digest=self.hash.hexdigest(),
+            last=last,
+            stored=self.stored,
+            lines=self.lines,
+            text_bytes=int(sizes.sum()),
+            fates=tally(fates),
+            blocks={split: writer.finish() for split, writer in self.writers.items()},
+            checksums={split: writer.sink.checksum for split, writer in self.writers.items()},
+            skipped=self.skipped,
+            failure=self.failure,
+            rows=(fates.tobytes(), sizes.tobytes()) if self.job.config.max_tokens else None,
+        )
+        self.files.close()
+        if self.encoding and not self.failure:
+            self.job.work.save(self.name, receipt)
+        return receipt
+
+
+def tally(fates: Any) -> dict[int, int]:
+    return {fate: count for fate, count in enumerate(np.bincount(fates).tolist()) if count}

@@ -1,0 +1,186 @@
+"""Whether an earlier run's work still holds, and which of it reached the disk whole."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from pretok.errors import ConfigError, PretokError
+from pretok.manifest import Manifest, Plan, Shard
+from pretok.pipeline.job import Job
+from pretok.pipeline.ledger import chain
+from pretok.pipeline.parts import Receipt, digest_task, saved_receipts
+from pretok.pipeline.scheduler import Scheduler
+from pretok.pipeline.shuffle import finished_round
+from pretok.sources.files import File
+from pretok.sources.tasks import Task, plan_tasks
+
+WAYS_OUT = "Undo the change, choose another output, or start afresh with --overwrite."
+
+
+def check_settings(job: Job, old: Plan) -> None:
+    def shaping(plan: Plan) -> dict[str, Any]:
+        tokenizer = {f"the tokenizer's {name}": value for name, value in plan.tokenizer.items()}
+        for label in ("name", "config", "hub_id"):  # The same tokenizer may be found in another place.
+            del tokenizer[f"the tokenizer's {label}"]
+        settings = {name: value for name, value in plan.settings.items() if name not in ("bos", "eos")}
+        return {"format": plan.format, **settings, **tokenizer, "bos": plan.bos_id, "eos": plan.eos_id}
+
+    before, now = shaping(old), shaping(job.plan)
+    changed = [name for name in now | before if before.get(name) != now.get(name)]
+    if any("vocabulary" in name for name in changed):
+        before["tokenizer"], now["tokenizer"] = old.tokenizer["name"], job.plan.tokenizer["name"]
+        changed = ["tokenizer"] if before["tokenizer"] != now["tokenizer"] else changed
+    if changed:
+        changes = "; ".join(f"{name} was {before.get(name)!s:.70} and is {now.get(name)!s:.70}" for name in changed)
+        raise ConfigError(f"{job.output} was made with other settings: {changes}\n{WAYS_OUT}")
+
+
+def files_of(plan: Plan) -> list[File]:
+    """Enough of a plan's files to divide them into tasks again."""
+    return [
+        File(index, file.name, file.name, file.size, file.stamp, file.type, file.compression, file.divisible)
+        for index, source in enumerate(plan.inputs)
+        for file in source.files
+    ]
+
+
+def _difference(old_plan: Plan, new_plan: Plan, old: list[File], new: list[File]) -> str | None:
+    """The first thing that tells two lists of files apart."""
+    for before, now in itertools.zip_longest(old, new):
+        if not before or not now or (before.source, before.name) != (now.source, now.name):
+            gone = before and before.name not in {file.name for file in files_of(new_plan)}
+            return f"{before.name} is gone" if gone or not now else f"{now.name} is new, or has moved"
+        was, is_now = old_plan.inputs[before.source].source, new_plan.inputs[now.source].source
+        for key in ("field", "type", "encoding", "separator"):
+            if was.get(key) != is_now.get(key):
+                return f"the {key} of {now.name} was {was.get(key)!r} and is {is_now.get(key)!r}"
+        if now.type == "iterable":
+            return "an iterable dataset cannot be resumed"
+        if (before.size, before.stamp) != (now.size, now.stamp):
+            return f"{now.name} has changed"
+    return None
+
+
+def _refusal(job: Job, difference: str) -> PretokError:
+    return ConfigError(f"{job.output} holds shards of other input: {difference}\n{WAYS_OUT}")
+
+
+def check_finished(job: Job, old: Manifest, files: list[File], scheduler: Scheduler) -> None:
+    """A finished output stands if its input is the same, even where a file was touched or copied."""
+    check_settings(job, old)
+    if old.counts["bad"] and job.config.on_error == "fail":
+        raise ConfigError(f"{job.output} was made with on_error=skip, and skipped records\n{WAYS_OUT}")
+    if old.inputs == job.plan.inputs:
+        return
+    before = files_of(old)
+    files = files[: len(before)] if old.cut_at_max_tokens else files
+    if not (difference := _difference(old, job.plan, before, files)):
+        return
+    resized = [
+        (a, b)
+        for a, b in itertools.zip_longest(before, files)
+        if not (a and b) or a[:2] != b[:2] or a.size != b.size
+    ]
+    if resized and not (old.cut_at_max_tokens and all(a and b and a[:2] == b[:2] for a, b in resized)):
+        raise _refusal(
+            job, _difference(old, job.plan, *([file] if file else [] for file in resized[0])) or difference
+        )
+    if all(file.type != "iterable" for file in files):
+        digest = ""
+        for part in itertools.chain.from_iterable(
+            scheduler.map(digest_task, ((task,) for task in plan_tasks(files)))
+        ):
+            if (digest := chain(digest, part)) == old.text_digest and old.cut_at_max_tokens:
+                return
+        if digest == old.text_digest:
+            return
+    raise _refusal(job, difference)
+
+
+def check_inputs(
+    job: Job, old: Plan, files: list[File], finished: dict[str, list[Shard]], scheduler: Scheduler
+) -> None:
+    """Refuse changed input that is in a finished shard, and forget the parts of any other."""
+    if old.inputs == job.plan.inputs:
+        return
+    done = {
+        split: math.inf if job.config.shuffle else sum(s.documents for s in shards)
+        for split, shards in finished.items()
+        if shards
+    }
+    seen: Counter[str] = Counter()
+
+    def is_used() -> bool:
+        """The document after a shard counts too: its length decided where that shard ends."""
+        return any(seen[split] <= documents for split, documents in done.items())
+
+    new_tasks = {task.key: task for task in plan_tasks(files)}
+    suspects: list[tuple[Task, list[Receipt], str]] = []
+    kept: dict[str, float] = {}  # how many parts of each task
+    for before, now in itertools.zip_longest(plan_tasks(files_of(old)), new_tasks.values()):
+        same = new_tasks.get(before.key) if before else None
+        if is_used() and (not now or same is not now):
+            lists = ([span.file for span in task.spans] if task else [] for task in (before, now))
+            raise _refusal(job, _difference(old, job.plan, *lists) or f"{now} has changed")
+        if not before or not same:
+            continue
+        used, wanted = [], is_used()
+        for receipt in saved_receipts(job.work, before):
+            used += [receipt] if is_used() else []
+            seen.update({split: block.documents for split, block in receipt.blocks.items()})
+        difference = _difference(old, job.plan, *([span.file for span in task.spans] for task in (before, same)))
+        kept[same.key] = len(used) if difference else math.inf
+        if difference and wanted:
+            if same.stays_here or (is_used() and not (used and used[-1].last)):  # There is nothing to compare with.
+                raise _refusal(job, difference)
+            suspects.append((same, used, difference))
+    digests = scheduler.map(digest_task, ((task, len(used)) for task, used, _ in suspects))
+    for (_, used, difference), found in zip(suspects, digests, strict=True):
+        if found != [receipt.digest for receipt in used]:
+            raise _refusal(job, difference)
+    for name in list(job.work.names()):
+        key, _, number = name.partition(".")[0].partition("-")
+        if (len(key) == 32 and number and int(number) >= kept.get(key, 0)) or (key == "shuffle" and not done):
+            job.work.remove(name)
+    job.work.sync()
+
+
+def _damaged(job: Job, _: Task, name: str, checksums: dict[str, str]) -> str | None:
+    return None if all(job.work.intact(f"{name}.{split}", value) for split, value in checksums.items()) else name
+
+
+def drop_damaged_parts(job: Job, files: list[File], finished: dict[str, list[Shard]], scheduler: Scheduler) -> None:
+    """Remove each receipt whose documents are still needed and not whole, so that they are encoded again."""
+    done: dict[str, float] = {split: sum(shard.documents for shard in shards) for split, shards in finished.items()}
+    if job.config.shuffle:
+        done = {split: math.inf if finished_round(scheduler, job.work, split) else 0 for split in done}
+    numbers: dict[str, list[int]] = {}
+    for name in job.work.names():
+        key, _, number = name.partition("-")
+        if len(key) == 32 and number.isdigit():
+            numbers.setdefault(key, []).append(int(number))
+
+    def checks() -> Iterator[tuple[Task, str, dict[str, str]]]:
+        seen: Counter[str] = Counter()
+        placed = True  # After a missing receipt, nobody knows which documents a later part holds.
+        for task in plan_tasks(files):
+            ended = False
+            for expected, number in enumerate(sorted(numbers.pop(task.key, []))):
+                receipt = job.work.load(name := f"{task.key}-{number}", Receipt)
+                placed &= receipt is not None and number == expected
+                if receipt:
+                    ended = receipt.last
+                    seen.update({split: block.documents for split, block in receipt.blocks.items()})
+                    needed = [
+                        split for split in receipt.blocks if done[split] < (seen[split] if placed else math.inf)
+                    ]
+                    if needed:
+                        yield task, name, {split: receipt.checksums[split] for split in needed}
+            placed &= ended
+            if not numbers:
+                return
+
+    for name in filter(None, scheduler.map(_damaged, checks())):
+        job.work.remove(name)

@@ -1,0 +1,94 @@
+"""`pretok run`. Workers start before anything heavy is imported here, so that both load at once."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from pretok.config import Config, check_config, usable_cpus
+from pretok.config_file import read_config
+from pretok.errors import PretokError, printable
+from pretok.pipeline.progress import logging_to_stderr
+from pretok.pipeline.scheduler import Executor
+from pretok.pipeline.workers import Processes
+
+if TYPE_CHECKING:
+    from pretok.manifest import Manifest
+    from pretok.pipeline.estimate import Estimate
+    from pretok.pipeline.job import TextJob
+    from pretok.sources.files import File
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    config: str | os.PathLike[str] | Mapping[str, Any], overwrite: bool = False, quiet: bool = False
+) -> dict[str, Any]:
+    """Tokenize a corpus, or go on with it, and return the manifest. `config` is a YAML file or a dict."""
+    with logging_to_stderr(quiet):
+        return as_dict(run_checked(check_config(read_config(config)), overwrite)[0])
+
+
+def as_dict(manifest: "Manifest") -> dict[str, Any]:
+    import msgspec
+
+    return dict(msgspec.to_builtins(manifest))
+
+
+def run_checked(config: Config, overwrite: bool) -> tuple["Manifest", bool]:
+    with executor_for(config) as executor:
+        from pretok.pipeline.estimate import try_each_source
+        from pretok.pipeline.lifecycle import execute
+
+        job, files = prepare(config, overwrite)
+        if overwrite or len(config.input) > 1:  # A typo must not cost the old output, or show only after days.
+            try_each_source(job, files)
+        return execute(job, files, executor, overwrite)
+
+
+def dry_run(config: Config, overwrite: bool, quiet: bool) -> "Estimate":
+    from pretok.pipeline.estimate import estimate
+    from pretok.pipeline.output import earlier_plan
+    from pretok.pipeline.resume import check_settings
+
+    with logging_to_stderr(quiet):
+        job, files = prepare(config, overwrite)
+        if not overwrite and (earlier := earlier_plan(job.output)):
+            check_settings(job, earlier)
+        return estimate(job, files)
+
+
+@contextlib.contextmanager
+def executor_for(config: Config) -> Iterator[Executor]:
+    from pretok.pipeline.cluster import Ray
+
+    with contextlib.closing(
+        Ray(config.ray) if config.ray else Processes(config.workers or usable_cpus())
+    ) as executor:
+        yield executor
+
+
+def prepare(config: Config, overwrite: bool) -> tuple["TextJob", list["File"]]:
+    """Check and pin everything, writing nothing."""
+    from pretok.pipeline import output as outputs
+    from pretok.pipeline.job import TextJob
+    from pretok.pipeline.planning import describe_tokenizer, make_plan, resolve_inputs
+    from pretok.pipeline.work import Work
+    from pretok.tokenizer.loading import load_tokenizer
+
+    tokenizer = load_tokenizer(config.tokenizer, config.max_run)
+    plan = make_plan(config, describe_tokenizer(tokenizer))
+    output, work = outputs.folders(config)
+    try:
+        outputs.check_is_ours(output)
+        earlier = None if overwrite else outputs.earlier_plan(output)
+    except OSError as error:
+        raise PretokError(f"cannot read {output}: {error.strerror}") from None
+    sources, files, plan.inputs = resolve_inputs(config.input, earlier.inputs if earlier else [])
+    job = TextJob(config, plan, output, Work(work, plan), sources, tokenizer)
+    names = {id_: f"{printable(name)} ({id_})" for name, id_ in tokenizer.special_tokens.items()}
+    bos, eos = ("none" if id_ is None else names[id_] for id_ in (plan.bos_id, plan.eos_id))
+    log.info("Tokenizer %s; bos: %s; eos: %s", printable(tokenizer.name), bos, eos)
+    job.warm_up()
+    return job, files

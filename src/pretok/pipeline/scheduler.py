@@ -1,0 +1,96 @@
+"""Keeps an executor busy, with a bounded number of calls in flight."""
+
+import contextlib
+import itertools
+import queue
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from pretok.errors import PretokError
+
+Result = TypeVar("Result")
+ATTEMPTS = 4  # for a call whose worker dies
+
+
+class WorkerDied(Exception):
+    """On every attempt at a call."""
+
+
+class Executor(ABC):
+    """Runs `function(job, *arguments)` somewhere, at least once."""
+
+    workers: int
+
+    @abstractmethod
+    def start(self, job: Any) -> None: ...
+
+    @abstractmethod
+    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]: ...
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """Stop the calls in flight. Their futures never count again."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Scheduler:
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self.tick: Callable[[], None] = lambda: None  # called after each wait
+        self._running: dict[Future[Any], tuple[object, Callable[[Any], None]]] = {}
+        self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._running) < 2 * self.executor.workers
+
+    def submit(
+        self, what: object, then: Callable[[Any], None], function: Callable[..., Any], *arguments: Any
+    ) -> None:
+        """`what` names the call in an error. `then` gets its result during a later `wait`."""
+        while not self.has_room:
+            self.wait()
+        future = self.executor.submit(function, *arguments)
+        self._running[future] = what, then
+        future.add_done_callback(self._finished.put)
+
+    def wait(self) -> None:
+        """Until a call ends, or for a moment."""
+        with contextlib.suppress(queue.Empty):
+            future = self._finished.get(timeout=0.25)
+            if future in self._running:
+                what, then = self._running.pop(future)
+                try:
+                    then(future.result())
+                except WorkerDied as error:
+                    raise PretokError(
+                        f"a worker died {ATTEMPTS} times on {what} ({error}); if memory ran out, use fewer workers"
+                    ) from None
+        self.tick()
+
+    def drain(self) -> None:
+        while self._running:
+            self.wait()
+
+    def abandon(self) -> None:
+        self.executor.abandon()
+        self._running.clear()
+
+    def map(self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
+        """Each call's result, in order. A call's first argument names it."""
+        upcoming = iter(calls)
+        results: deque[list[Result]] = deque()
+        while True:
+            for arguments in itertools.islice(upcoming, 4 * self.executor.workers - len(results)):
+                results.append([])
+                self.submit(arguments[0], results[-1].append, function, *arguments)
+            if not results:
+                return
+            while not results[0]:
+                self.wait()
+            yield results.popleft()[0]

@@ -1,0 +1,170 @@
+"""A uniform shuffle of any number of documents, as a radix sort on random keys.
+
+A document's key depends only on the seed and its place in the input. Each round reads runs of
+documents that fit in memory, and writes each run as one file, dealt into buckets by the next bits of
+the keys. When buckets fit in memory too, the assemble step sorts each as it reads it.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from pretok.documents import Documents
+from pretok.pipeline.job import Job
+from pretok.pipeline.packing import Bucket, Packer, Piece
+from pretok.pipeline.scheduler import Scheduler
+from pretok.pipeline.work import Block, BlockWriter, Work
+
+RUN_BYTES = 64 << 20
+BUCKET_BYTES = 32 << 20
+DOCUMENT_BYTES = 48  # of offsets, keys and order, while a document is being sorted
+MOST_BITS = 8  # of a round: a run's share of a bucket is 256 KiB or more
+SYNC_ABOVE = 8 << 30  # A smaller job is encoded again in less time than a crash may cost.
+
+
+class Run(Struct):
+    checksum: str
+    buckets: list[Block]
+
+
+class Round(Struct):
+    """A finished round: its files replace all earlier ones."""
+
+    number: int
+    bits: list[int]  # of every round
+    durable: bool
+    runs: list[int]  # how many, for each bucket of the round before
+
+    def names(self, split: str) -> Iterator[list[str]]:
+        numbers = itertools.count()
+        for count in self.runs:
+            yield [_run_name(split, self.number, next(numbers)) for _ in range(count)]
+
+
+class Deal(NamedTuple):
+    pieces: list[Piece]
+    first: int | None  # the first document's place in the input, if the documents have no keys yet
+    used_bits: int
+    bits: int
+    durable: bool
+
+
+def _run_name(split: str, round_: int, number: int) -> str:
+    return f"shuffle-{split}-{round_}-{number}"
+
+
+def shuffle_keys(first: int, count: int, seed: int) -> NDArray[np.uint64]:
+    """Two keyed rounds of SplitMix64's finalizer. It is a bijection, so no two documents tie."""
+    keys = np.arange(first, first + count, dtype=np.uint64)
+    for round_ in range(2):
+        keys += np.uint64(xxhash.xxh3_64_intdigest(f"{seed} {round_}".encode()))
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)
+    return keys
+
+
+def is_dealt(job: Job, name: str) -> bool:
+    run = job.work.load(name, Run)
+    return run is not None and job.work.intact(f"{name}.run", run.checksum)
+
+
+def deal(job: Job, name: str, order: Deal) -> Run:
+    work = job.work
+    if is_dealt(job, name) and (run := work.load(name, Run)):
+        return run
+    documents = Documents.join(batch for piece in order.pieces for batch in piece.batches(work))
+    if order.first is None:
+        keys = np.concatenate([work.offsets_and_keys(p.whole)[1][p.first : p.last] for p in order.pieces])  # type: ignore[arg-type]
+    else:
+        keys = shuffle_keys(order.first, len(documents), job.config.seed)
+    buckets = (keys << np.uint64(order.used_bits) >> np.uint64(64 - order.bits)).astype(np.uint8)
+    ends = np.bincount(buckets, minlength=1 << order.bits).cumsum()
+    blocks = []
+    with work.create(f"{name}.run", order.durable) as sink:
+        for members in np.split(buckets.argsort(kind="stable"), ends[:-1]):
+            writer = BlockWriter(sink, f"{name}.run")
+            for batch in documents.take_in_steps(members):
+                writer.add(batch)
+            blocks.append(writer.finish(keys[members]))
+    run = Run(sink.checksum, blocks)
+    work.save(name, run, order.durable)
+    return run
+
+
+def finished_round(scheduler: Scheduler, work: Work, split: str) -> Round | None:
+    """The round that an earlier run got to, if all its files are whole."""
+    done = work.load(f"shuffle-{split}", Round)
+    names = ((name,) for group in done.names(split) for name in group) if done else ()
+    if done and not all(list(scheduler.map(is_dealt, names))):
+        work.remove(f"shuffle-{split}")
+        return None
+    return done
+
+
+def shuffled(scheduler: Scheduler, work: Work, split: str, pieces: list[Piece]) -> Iterator[Piece]:
+    """The pieces' documents in their shuffled order."""
+    documents, tokens = sum(piece.last for piece in pieces), sum(piece.tokens for piece in pieces)
+    size = tokens * (work.dtype.itemsize + work.masked) + documents * DOCUMENT_BYTES
+    bits = max(1, math.ceil(math.log2(size / BUCKET_BYTES)))
+    rounds = -(-bits // MOST_BITS)
+    done = work.load(f"shuffle-{split}", Round) or Round(
+        -1, [(bits + n) // rounds for n in range(rounds)], size > SYNC_ABOVE, []
+    )
+    run_tokens = max(1, tokens * RUN_BYTES // size)
+
+    while done.number + 1 < len(done.bits):
+        groups = (
+            [pieces] if done.number < 0 else ([*map(Piece.of, blocks)] for blocks in _buckets(work, split, done))
+        )
+        new = Round(done.number + 1, done.bits, done.durable, [])
+        for _ in scheduler.map(deal, _deals(work, split, groups, new, run_tokens)):
+            pass
+        work.save(f"shuffle-{split}", new, new.durable)
+        if done.number < 0:
+            spent = [piece.whole.file for piece in pieces if isinstance(piece.whole, Block)]
+        else:
+            spent = [name + end for group in done.names(split) for name in group for end in ("", ".run")]
+        for name in spent:
+            work.remove(name)
+        done = new
+    for blocks in _buckets(work, split, done):
+        yield Piece.of(Bucket(tuple(blocks), sum(b.documents for b in blocks), sum(b.tokens for b in blocks)))
+
+
+def _deals(
+    work: Work, split: str, groups: Iterable[list[Piece]], new: Round, run_tokens: int
+) -> Iterator[tuple[str, Deal]]:
+    """A round's calls. Notes in `new` how many each group has."""
+    numbers, place, used = itertools.count(), 0, sum(new.bits[: new.number])
+    for group in groups:
+        packer = Packer(work, run_tokens)
+        new.runs.append(0)
+        for run in itertools.chain(*map(packer.add, group), packer.flush()):
+            order = Deal(run, None if new.number else place, used, new.bits[new.number], new.durable)
+            yield _run_name(split, new.number, next(numbers)), order
+            place += sum(piece.last - piece.first for piece in run)
+            new.runs[-1] += 1
+
+
+def _buckets(work: Work, split: str, done: Round) -> Iterator[list[Block]]:
+    for names in done.names(split):
+        # Arrays, because the first round of a huge corpus has a hundred million blocks.
+        tables = []
+        for name in names:
+            if not (run := work.load(name, Run)):
+                raise OSError(f"{work.path(name)} is missing")
+            tables.append(
+                np.array([(block.documents, block.tokens, block.position) for block in run.buckets], np.uint32)
+            )
+        for bucket in range(1 << done.bits[done.number]):
+            blocks = (
+                Block(f"{name}.run", *table[bucket].tolist()) for name, table in zip(names, tables, strict=True)
+            )
+            if filled := [block for block in blocks if block.documents]:
+                yield filled

@@ -1,0 +1,137 @@
+"""verify, inspect, the dry run, and what `pretok.open` refuses."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xxhash
+from helpers import cli, contents, documents, jsonl, make_texts, run, write, write_parquet
+
+import pretok
+from pretok import PretokError
+from pretok.config import FORMATS
+from pretok.manifest import read_manifest
+from pretok.storage import folder_at
+from pretok.verification import problems
+
+pytestmark = pytest.mark.usefixtures("in_process")
+TEXTS = make_texts(200)
+FIXTURE = Path(__file__).parent / "data/version-1"
+
+
+def found(folder="out"):
+    return "\n".join(problems(folder_at(folder), read_manifest(folder_at(folder))))
+
+
+def edit_manifest(change):
+    manifest = json.loads(Path("out/manifest.json").read_bytes())
+    change(manifest)
+    write("out/manifest.json", json.dumps(manifest))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_damage_to_any_file(format):
+    run(write("in.jsonl", jsonl(TEXTS) + b"bad\n"), format=format, shard_tokens=6000, on_error="skip")
+    files = contents("out", "**/*")
+    assert not found()
+    for name in files.keys() - {"manifest.json"}:
+        data, middle = files[name], len(files[name]) // 2
+        swapped = files.get(name.replace("00000", "00001"))
+        for damaged in {
+            data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :],
+            data[:-1],
+            swapped,
+            None,
+        } - {data}:
+            os.unlink(f"out/{name}") if damaged is None else write(f"out/{name}", damaged)
+            assert found().startswith(f"{name}: ")
+        write(f"out/{name}", data)
+    shard = next(name for name in files if "00000" in name)
+    shutil.copy(f"out/{shard}", f"out/{shard.replace('00000', '00099')}")
+    assert "stray" in cli("verify", "out", code=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("suffix", "at", "data", "message"),
+    [
+        ("npy", 200, b"\xff\xff", "beyond the vocabulary"),
+        ("npy", -2, b"\0\0", "lacks its eos"),
+        ("npy", 23, b"8", "header"),
+        ("index", 8, bytes(8), "index does not rise"),
+    ],
+)
+def test_wrong_content_under_a_right_checksum(suffix, at, data, message):
+    run(write("in.jsonl", jsonl(TEXTS)))
+    path = Path(f"out/train/shard-00000.{suffix}")
+    before = path.read_bytes()
+    path.write_bytes(before[:at] + data + before[at:][len(data) :])
+    checksums = map(xxhash.xxh3_64_hexdigest, (before, path.read_bytes()))
+    write("out/manifest.json", Path("out/manifest.json").read_text().replace(*checksums))
+    assert message in found()
+
+
+def test_verify_against_the_source():
+    run(write("in.jsonl", jsonl(TEXTS)), shuffle=True, validation=0.1)
+    assert "64 sampled documents" in cli("verify", "out", "--source").stdout
+    write("in.jsonl", jsonl([TEXTS[0], "changed", *TEXTS[2:]]))
+    assert "in.jsonl, line 2" in cli("verify", "out", "--source", code=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda: os.unlink("out/manifest.json"), "unfinished"),
+        (lambda: os.truncate("out/train/shard-00000.npy", 200), "has 200 bytes"),
+        (lambda: edit_manifest(lambda m: m.update(format_version=2, splits=None)), "newer"),
+        (lambda: edit_manifest(lambda m: m["splits"]["train"]["shards"][0].update(path="../in.jsonl")), "leaves"),
+        (lambda: edit_manifest(lambda m: m["splits"]["train"]["shards"][0].update(path="/in.jsonl")), "leaves"),
+        (lambda: edit_manifest(lambda m: m["splits"]["train"].update(tokens=1)), "damaged"),
+    ],
+)
+def test_open_refuses(damage, message):
+    run(write("in.jsonl", jsonl(TEXTS)))
+    damage()
+    with pytest.raises(PretokError, match=message):
+        pretok.open("out")
+
+
+def test_inspect():
+    texts = ["a\x1b[31m\r\n", *TEXTS]
+    run(write("in.jsonl", jsonl([*texts, ""])), shard_tokens=5000)
+    lengths, facts = np.array(list(map(len, documents()))), json.loads(cli("inspect", "out", "--json").stdout)
+    assert facts["bytes_per_token"] == len("".join(texts).encode()) / lengths.sum()
+    bins = facts["splits"]["train"]["histogram"]
+    assert [each["documents"] for each in bins] == [
+        ((lengths >= b["from"]) & (lengths <= b["to"])).sum() for b in bins
+    ]
+    assert sum(each["documents"] for each in bins) == len(texts)
+    assert re.search(r"1 empty.*64-127 +\d+ +#+", cli("inspect", "out").stdout, re.DOTALL)
+    shown = cli("inspect", "out", "--doc", "0").stdout
+    assert "\\x1b[31m\\r\\n<|endoftext|>" in shown and "\x1b" not in shown
+    assert "no document 999" in cli("inspect", "out", "--doc", "999", code=2).stderr
+
+
+def test_dry_run():
+    texts = make_texts(4000, words=300)
+    write("in/a.jsonl", jsonl(texts * 8))
+    write_parquet("in/b.parquet", texts * 30, row_group_size=5000)
+    arguments = ["run", "input=in", "tokenizer=gpt2", "output=out", "--dry-run"]
+    estimate = int(re.search(r"tokens +([\d,]+)", cli(*arguments).stdout)[1].replace(",", ""))
+    assert "no field 'body'" in cli(*arguments, "input.field=body", code=1).stderr
+    assert os.listdir() == ["in"]
+    assert estimate == pytest.approx(run("in")["splits"]["train"]["tokens"], rel=0.05)
+
+
+def test_version_1_opens():
+    expected = json.loads((FIXTURE / "expected.json").read_bytes())
+    for format in FORMATS:
+        assert not found(FIXTURE / format)
+        assert documents(FIXTURE / format) == expected["llmc" if format == "llmc" else "documents"]
+    assert pretok.open(FIXTURE / "chat").loss_mask(0).tolist() == expected["loss_mask"]
+    loader = pretok.Loader({FIXTURE / "npy": 2, FIXTURE / "arrow": 1}, 4, 3, seed=1)
+    loader.load_state_dict(expected["loader_state"])
+    assert loader[0].inputs.tolist() == expected["next_inputs"]

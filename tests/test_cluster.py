@@ -1,0 +1,90 @@
+"""Ray, and S3 as the output, give the bytes of a local run."""
+
+import gzip
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import cli, command, contents, jsonl, make_texts, write, write_parquet
+from test_resume import wait_for
+
+import pretok
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture
+def job():
+    texts = make_texts(10_000, words=200)
+    write("in/a.jsonl.gz", gzip.compress(jsonl(texts * 6), 1))
+    write_parquet("in/b.parquet", texts * 6, row_group_size=2000, use_dictionary=False)
+    write("in/c.jsonl", jsonl(texts * 4) + b"bad\n")
+    return ["run", "input=in", "tokenizer=gpt2", "shard_tokens=4M", "validation=0.01", "on_error=skip"]
+
+
+def objects(s3, prefix):
+    listed = s3.client.list_objects_v2(Bucket=s3.bucket, Prefix=f"{prefix}/").get("Contents", [])
+    return {
+        each["Key"].removeprefix(f"{prefix}/"): s3.client.get_object(Bucket=s3.bucket, Key=each["Key"])[
+            "Body"
+        ].read()
+        for each in listed
+    }
+
+
+@pytest.mark.parametrize("shuffled", ["shuffle=false", "shuffle=true"])
+def test_s3_output_through_errors_and_a_kill(s3, job, shuffled):
+    cli(*job, shuffled, "output=local")
+    local, count = contents("local", "**/*"), itertools.count()
+    arguments = [*job, shuffled, f"output={s3.root}/out", "work_dir=work"]
+    s3.trouble = lambda *_: 500 if next(count) % 11 == 5 else None
+    driver = psutil.Popen(command(*arguments))
+    wait_for(lambda: list(Path("work").glob("*/train-1")))
+    driver.kill()
+    driver.wait()
+    assert all(data == local[name] for name, data in objects(s3, "out").items() if name != ".pretok/plan.json")
+    assert "shard_tokens was" in cli(*arguments, "shard_tokens=1M", "work_dir=elsewhere", code=2).stderr
+    assert "Resuming after" in cli(*arguments).stderr
+    assert objects(s3, "out") == local and not os.listdir("work")
+    assert "already complete" in cli(*arguments).stdout
+
+
+def test_s3_output_with_the_other_commands(s3, job, monkeypatch):
+    url = f"{s3.root}/out"
+    twins = [psutil.Popen(command(*job, f"output={url}", f"work_dir=work{n}")) for n in range(2)]
+    assert [twin.wait() for twin in twins] == [0, 0]
+    cli(*job, "output=local")
+    assert objects(s3, "out") == contents("local", "**/*")
+    cli("verify", url, "--source")
+    assert cli("inspect", url).stdout == cli("inspect", "local").stdout
+    cli("convert", url, f"{s3.root}/arrow", "format=arrow")
+    cli("convert", f"{s3.root}/arrow", "back", "format=npy")
+    assert contents("back") == contents("local")
+    with pytest.raises(pretok.PretokError, match="to a local disk first"):
+        pretok.open(url)
+    s3.client.delete_object(Bucket=s3.bucket, Key="out/train/shard-00001.npy")
+    assert "shard-00001.npy: missing" in cli("verify", url, code=1).stdout
+    cli(*job, f"output={url}", "format=raw", "max_tokens=1000", "--overwrite")
+    assert {name for name in objects(s3, "out") if "train" in name} == {
+        "train/shard-00000.bin",
+        "train/shard-00000.index",
+    }
+    s3.client.put_object(Bucket=s3.bucket, Key="mine/notes.txt", Body=b"")
+    assert "did not write" in cli(*job, f"output={s3.root}/mine", code=2).stderr
+
+
+def test_ray(job):
+    """The scenarios run in a network namespace of their own; scripts/loopback_ray.py says why."""
+    scripts = Path(__file__).parents[1] / "scripts"
+    scenarios = [sys.executable, "-m", "pytest", "-x", "-q", "-m", "", "-p", "no:cacheprovider"]
+    scenarios.append(Path(__file__).with_name("ray_scenarios.py"))
+    cli(*job, "output=plain")
+    cli(*job, "output=shuffled", "shuffle=true")
+    environment = os.environ | {"PYTHONPATH": str(scripts), "JOB": " ".join(job), "JOB_FOLDER": os.getcwd()}
+    subprocess.run(
+        [sys.executable, scripts / "loopback_ray.py", *scenarios], env=environment, check=True, timeout=900
+    )

@@ -1,0 +1,253 @@
+"""Whatever happens to a run, the same command ends with the bytes of an unbroken one."""
+
+import contextlib
+import errno
+import gzip
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import cli, command, contents, decoded, jsonl, make_texts, run, write, write_parquet
+
+from pretok import ConfigError, PretokError, storage
+from pretok.pipeline import job, parts, shuffle
+from pretok.pipeline.scheduler import Scheduler
+from pretok.pipeline.workers import Processes
+from pretok.sources import streams
+
+TEXTS = make_texts(1200)
+SETTINGS = {"shard_tokens": 6000, "validation": 0.1}
+
+
+@pytest.fixture
+def encoded(in_process, small_tasks, monkeypatch):
+    """Counts the records that get encoded, in a job of many small parts."""
+    monkeypatch.setattr(parts, "PART_BYTES", 10_000)
+    monkeypatch.setattr(streams, "BATCH_BYTES", 3000)
+    for name, value in {"RUN_BYTES": 60_000, "BUCKET_BYTES": 40_000, "MOST_BITS": 2}.items():
+        monkeypatch.setattr(shuffle, name, value)
+    counts, encode = [], job.TextJob.encode
+    monkeypatch.setattr(
+        job.TextJob, "encode", lambda self, batch: counts.append(len(batch.values)) or encode(self, batch)
+    )
+    return counts
+
+
+@contextlib.contextmanager
+def disk_full_after(files):
+    publish, left = storage.LocalFolder._publish, iter(range(files))
+
+    def failing(*arguments):
+        if next(left, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        publish(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(storage.LocalFolder, "_publish", failing)
+        yield
+
+
+def stop_after(files, *arguments, **config):
+    with disk_full_after(files), pytest.raises(PretokError, match="No space left"):
+        run(*arguments, **config)
+
+
+def inodes(pattern="train/*.npy"):
+    return {path: path.stat().st_ino for path in Path("out").glob(pattern)}
+
+
+@pytest.mark.parametrize(
+    "extra", [{}, {"shuffle": True}, {"max_tokens": 50_000}, {"format": "arrow", "work_dir": "work"}]
+)
+def test_a_full_disk_and_a_lost_machine_at_any_moment(encoded, extra):
+    write("in/a.jsonl.gz", gzip.compress(jsonl(TEXTS[:500]) + b"bad\n"))
+    write("in/b.jsonl", jsonl(TEXTS[500:]))
+    config, rng = SETTINGS | extra | {"on_error": "skip"}, random.Random(0)
+    run("in", "clean", **config)
+    for trial in range(12):
+        output = f"out{trial}"
+        for files in [*(rng.randrange(1, 120) for _ in range(3)), 10**6]:
+            with disk_full_after(files), contextlib.suppress(PretokError):
+                run("in", output, **config)
+                break
+            unsynced = [path for path in Path().glob("*/.pretok*/*") if path.name != "plan.json"]
+            for path in rng.sample(sorted(unsynced), min(len(unsynced), trial % 4)):
+                size = path.stat().st_size
+                rng.choice(
+                    [path.unlink, lambda p=path, n=size: p.write_bytes(bytes(n)), lambda p=path: p.write_bytes(b"")]
+                )()
+        assert contents(output, "**/*") == contents("clean", "**/*")
+
+
+def test_little_is_repeated_within_one_compressed_file(encoded):
+    write("in.jsonl.gz", gzip.compress(jsonl(TEXTS)))
+    stop_after(40, "in.jsonl.gz", **SETTINGS)
+    assert sum(encoded) > 400
+    run("in.jsonl.gz", **SETTINGS)
+    assert sum(encoded) < len(TEXTS) + 100
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("way", ["mend", "skip"])
+def test_going_on_after_a_bad_record(encoded, pack, way):
+    name = "in.jsonl" if pack is bytes else "in.jsonl.gz"
+    write(name, pack(jsonl(TEXTS[:1000]) + b"bad\n" + jsonl(TEXTS[1000:])))
+    with pytest.raises(PretokError, match="line 1001"):
+        run(name, shard_tokens=6000)
+    finished = inodes()
+    encoded.clear()
+    if way == "mend":
+        write(name, pack(jsonl(TEXTS[:1000]) + jsonl(TEXTS[1000:])))
+    run(name, shard_tokens=6000, workers=3, on_error="skip" if way == "skip" else "fail")
+    assert decoded() == TEXTS and sum(encoded) < 450
+    assert len(finished) > 5 and finished.items() <= inodes().items()
+
+
+CHANGES = {
+    "in/0.jsonl has changed": lambda: write("in/0.jsonl", jsonl(TEXTS[:400]).replace(b"tide", b"time", 1)),
+    "in/0.jsonl is gone": lambda: os.unlink("in/0.jsonl"),
+    "in/00.jsonl is new": lambda: write("in/00.jsonl", jsonl("new")),
+    "tokenizer was gpt2 and is llama3": lambda: {"tokenizer": "llama3"},
+    "shard_tokens was 6000 and is 7000": lambda: {"shard_tokens": 7000},
+    "eos was 50256 and is None": lambda: {"eos": False},
+    "max_run": lambda: {"max_run": 5},
+    "the field of in/0.jsonl": lambda: {"input": {"path": "in", "field": "id"}, "on_error": "skip"},
+}
+
+
+@pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.parametrize("message", CHANGES)
+def test_changes_are_refused_by_name(encoded, message, finished):
+    for n in range(3):
+        write(f"in/{n}.jsonl", jsonl(TEXTS[400 * n : 400 * n + 400]))
+    config = {"input": "in", "shard_tokens": 6000}
+    run(**config) if finished else stop_after(60, **config)
+    before, changed = contents("out", "train/*"), CHANGES[message]()
+    with pytest.raises(ConfigError, match=message):
+        run(**config | (changed if isinstance(changed, dict) else {}))
+    assert contents("out", "train/*") == before
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_touched_files_and_input_not_yet_reached_may_change(encoded, shuffled):
+    config = {"input": "in", "shard_tokens": 6000, "shuffle": shuffled}
+    write("in/a.jsonl", jsonl(TEXTS[:600]))
+    write("in/b.jsonl", jsonl(TEXTS[600:]))
+    stop_after(40, **config)
+    os.utime("in/a.jsonl", (1, 1))
+    write("in/b.jsonl", jsonl(TEXTS[:599:-1]))
+    run(**config)
+    run(output="clean", **config)
+    assert contents("out") == contents("clean")
+    encoded.clear()
+    os.utime("in/b.jsonl", (1, 1))
+    assert run(**config)["counts"]["read"] == len(TEXTS) and not encoded
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_overwrite_removes_only_what_pretok_wrote(encoded, finished):
+    write("in.jsonl", jsonl(TEXTS))
+    old = {"format": "arrow", **SETTINGS}
+    run("in.jsonl", **old) if finished else stop_after(70, "in.jsonl", **old)
+    mine = {write(f"out/{name}", "mine")[4:] for name in ("notes.txt", "train/shard-00000.notes")}
+    before = contents("out", "**/*")
+    with pytest.raises(PretokError, match="no field"):
+        run({"path": "in.jsonl", "field": "typo"}, overwrite=True)
+    assert contents("out", "**/*") == before
+    run("in.jsonl", overwrite=True)
+    assert set(contents("out", "**/*")) == mine | {
+        "manifest.json",
+        "train/shard-00000.npy",
+        "train/shard-00000.index",
+    }
+
+
+def die(_, name):
+    with open("attempts", "ab") as file:
+        file.write(b".")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_task_that_kills_its_worker_is_named():
+    with contextlib.closing(Processes(2)) as executor:
+        executor.start(None)
+        with pytest.raises(PretokError, match=r"died 4 times on poison\.jsonl .signal 9"):
+            list(Scheduler(executor).map(die, [("poison.jsonl",)]))
+    assert Path("attempts").read_bytes() == b"...."
+
+
+@pytest.fixture(scope="module")
+def big_input(tmp_path_factory):
+    folder, texts = tmp_path_factory.mktemp("big"), make_texts(20_000, words=200)
+    write(folder / "a.jsonl.gz", gzip.compress(jsonl(texts * 4), 1))
+    write_parquet(folder / "b.parquet", texts * 3, row_group_size=2000, use_dictionary=False)
+    write(folder / "c.jsonl", jsonl(texts * 2))
+    return ["run", f"input={folder}", "tokenizer=gpt2", "shard_tokens=2M", "validation=0.01"]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_signals_and_the_lock(big_input, number, code):
+    driver = psutil.Popen(command(*big_input, "output=out"), stderr=subprocess.PIPE, text=True)
+    wait_for(lambda: list(Path("out/.pretok").glob("*.train")))
+    driver.suspend()
+    assert "another run is writing" in cli(*big_input, "output=out", code=1).stderr
+    workers = driver.children()
+    driver.send_signal(number)
+    driver.resume()
+    assert "Traceback" not in driver.communicate()[1] and driver.returncode == code
+    wait_for(lambda: workers and all(map(is_gone, workers)))
+    assert "Resuming" in cli(*big_input, "output=out").stderr
+    cli("verify", "out")
+
+
+@pytest.mark.parametrize("kills", [6, pytest.param(50, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("shuffled", ["shuffle=false", "shuffle=true"])
+def test_killed_at_random_moments(big_input, shuffled, kills):
+    start = time.monotonic()
+    cli(*big_input, shuffled, "output=clean")
+    seconds, rng, clean = time.monotonic() - start, random.Random(kills), contents("clean", "**/*")
+    for trial in range(sys.maxsize):
+        while not Path(f"out{trial}/manifest.json").exists() or Path(f"out{trial}/.pretok").exists():
+            arguments = command(
+                *big_input, shuffled, f"output=out{trial}", f"workers={rng.randint(1, 4)}", "--quiet"
+            )
+            driver = psutil.Popen(arguments)
+            with contextlib.suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+                for _ in range(3 if kills > 0 else 0):
+                    time.sleep(rng.uniform(0.05, 0.6) * seconds)
+                    if not is_gone(driver):
+                        victim = rng.choice([driver, rng.choice(driver.children() or [driver])])
+                        victim.kill()
+                        kills -= 1
+            assert driver.wait(120) in (0, -signal.SIGKILL)
+        assert contents(f"out{trial}", "**/*") == clean
+        if kills <= 0:
+            return
+
+
+def test_a_task_that_runs_twice_at_once(big_input, monkeypatch):
+    submit = Processes.submit
+    monkeypatch.setattr(Processes, "submit", lambda *arguments: [submit(*arguments), submit(*arguments)][0])
+    cli(*big_input, "output=clean")
+    run(big_input[1].removeprefix("input="), shard_tokens="2M", validation=0.01, workers=4)
+    assert contents("out", "train/*") == contents("clean", "train/*")

@@ -1,0 +1,257 @@
+"""Local files of every type."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import os
+import sys
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import AWKWARD, cli, decoded, jsonl, make_texts, run, write, write_arrow, write_parquet
+
+from pretok import ConfigError, PretokError
+from pretok.sources import files, json_records, streams
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+pytestmark = pytest.mark.usefixtures("in_process", "small_tasks")
+TEXTS = [*AWKWARD, *make_texts(400)]
+TABLE = pa.table({"text": TEXTS})
+COMPRESS = {"gz": gzip.compress, "zst": zstd.compress, "bz2": bz2.compress, "xz": lzma.compress}
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(streams, "BATCH_BYTES", 1000)
+    monkeypatch.setattr(streams, "COMPRESSED_READ", 700)
+
+
+def delimited(header=("id", "text"), **dialect):
+    file = io.StringIO()
+    csv.writer(file, **dialect).writerows([header, *enumerate(TEXTS)])
+    return file.getvalue()
+
+
+def two_streams(compress):
+    return compress(jsonl(TEXTS)[:50_000]) + compress(jsonl(TEXTS)[50_000:])
+
+
+def long_window(data):
+    compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    return compressor.compress(data) + compressor.flush()
+
+
+def saved_to_disk(wrap=lambda dataset: dataset):
+    wrap(datasets.Dataset(TABLE)).save_to_disk("saved", max_shard_size=20_000)
+    return "saved"
+
+
+def typed(kind):
+    return lambda: write_arrow("a.arrow", pa.table({"text": pa.array(TEXTS, kind)}), rows=90)
+
+
+def nested_parquet():
+    pq.write_table(pa.table({"a": [{"n": 1, "b": {"text": text}} for text in TEXTS]}), "a.parquet")
+    return {"path": "a.parquet", "field": "a.b.text"}
+
+
+SAME_CORPUS = {
+    "parquet": lambda: write_parquet("a.PARQUET", TEXTS, row_group_size=30),
+    "nested parquet": nested_parquet,
+    "arrow file": lambda: write_arrow("a.feather", TABLE, pa.ipc.new_file, rows=70, compression="lz4"),
+    "arrow of one batch": lambda: write_arrow("a.arrow", TABLE),
+    "save_to_disk": saved_to_disk,
+    "dict of one split": lambda: saved_to_disk(lambda dataset: datasets.DatasetDict(train=dataset)),
+    **{str(kind): typed(kind) for kind in (pa.large_string(), pa.string_view(), pa.binary(), pa.binary_view())},
+    "dictionary": typed(pa.dictionary(pa.int32(), pa.string())),
+    "jsonl": lambda: write("a.JSONL", jsonl(TEXTS)),
+    "untidy jsonl": lambda: write("a.jsonl", b"\xef\xbb\xbf" + jsonl(TEXTS).replace(b"\n", b"\r\n \r\n").strip()),
+    "odd unused fields": lambda: write("a.ndjson", jsonl(TEXTS).replace(b'"id": 3', b'"x": [NaN], "id": 3')),
+    "nested jsonl": lambda: {"path": write("a.jsonl", jsonl([{"b": text} for text in TEXTS], "a")), "field": "a.b"},
+    "dotted key": lambda: {"path": write("a.jsonl", jsonl(TEXTS, "a.b")), "field": "a.b"},
+    "utf-16": lambda: {"path": write("a.jsonl", jsonl(TEXTS).decode().encode("utf-16")), "encoding": "utf-16"},
+    **{end: lambda end=end: write(f"a.json.{end.upper()}", two_streams(COMPRESS[end])) for end in COMPRESS},
+    "zstd --long": lambda: write("a.jsonl.zst", long_window(jsonl(TEXTS))),
+    "json lines": lambda: write("a.json", jsonl(TEXTS)),
+    "json array": lambda: write("a.json", "\n" + json.dumps([{"text": text} for text in TEXTS], indent=1)),
+    "no extension": lambda: {"path": write("data", jsonl(TEXTS)), "type": "jsonl"},
+    "text files": lambda: [write(f"a [1]/{n}.txt", text) for n, text in enumerate(TEXTS)] and "a [1]",
+    "separator": lambda: {"path": write("a.txt", "<sep>".join([*TEXTS, "\n"])), "separator": "<sep>"},
+    "overlapping separator": lambda: {"path": write("a.txt", "\n--\n".join(TEXTS)), "separator": "\n--\n"},
+    "csv": lambda: write("a.csv", delimited()),
+    "tsv": lambda: write("a.tsv.gz", gzip.compress(delimited(delimiter="\t").encode())),
+    "spreadsheet": lambda: write("a.csv", "﻿Report;\r\n;\r\n" + delimited(("ID", " Text"), delimiter=";") + ";\r\n"),
+}
+
+
+@pytest.mark.parametrize("name", SAME_CORPUS)
+def test_one_corpus_in_every_form(name):
+    assert run(SAME_CORPUS[name]())["counts"]["read"] == len(TEXTS)
+    assert decoded() == TEXTS
+
+
+@pytest.mark.parametrize(("separator", "between"), [("\n", "\r\n\r\n"), ("\n\n", "\n\n\n"), ("\n\n", "\r\n\r\n")])
+def test_line_ends_between_documents(separator, between):
+    texts = make_texts(400)
+    run({"path": write("a.txt", between + between.join(texts) + between[-1]), "separator": separator})
+    assert decoded() == texts
+
+
+def test_folders_and_globs(caplog):
+    for name in [
+        "b/10.txt",
+        "b/9.txt",
+        "a2.txt",
+        "a10.txt",
+        "README.txt",
+        ".hidden.txt",
+        ".git/x.txt",
+        "notes.pdf",
+    ]:
+        write(f"in [x]/{name}", name)
+    write("in [x]/dataset_info.json", "{}")
+    os.symlink(".", "in [x]/loop")
+    expected = ["a2.txt", "a10.txt", "b/9.txt", "b/10.txt"]
+    for output in ("in [x]/out", "in [x]/out2"):
+        run("in [x]", output, format="arrow")
+        assert decoded(output) == expected
+    os.unlink("in [x]/loop")
+    run(["in [x]/b/*", "in [x]/**", "in [x]/README.txt"])
+    assert decoded() == [*expected[2:], *expected, "README.txt"]
+    assert "notes.pdf" in cli("run", "input=in [x]", "tokenizer=gpt2", "output=again", "--quiet").stderr
+
+
+def test_saved_datasets_are_whole_and_unambiguous():
+    saved_to_disk(lambda dataset: datasets.DatasetDict(train=dataset, test=dataset))
+    with pytest.raises(ConfigError, match="choose from saved/train, saved/test"):
+        run("saved")
+    next(Path("saved/train").glob("data-00001*")).unlink()
+    with pytest.raises(PretokError, match=r"data-00001.* is missing"):
+        run("saved/train")
+
+
+BAD_LINES = {
+    b"{broken": "invalid JSON",
+    b'{"text": "a"}{"text": "b"}': "invalid JSON",
+    b'{"text": "\xff"}': "not UTF-8 .*`encoding`",
+    b'{"other": 1}': "no field 'text'",
+    b'{"text": 5}': "'text' is a number, not text",
+    b"null": "the record is null",
+}
+
+
+@pytest.mark.parametrize(("line", "cause"), BAD_LINES.items())
+def test_a_bad_line_stops_the_run(line, cause):
+    with pytest.raises(PretokError, match=f"a.jsonl, line {len(TEXTS) + 2}: {cause}"):
+        run(write("a.jsonl", jsonl(TEXTS) + b"\n" + line + b"\n" + jsonl(TEXTS)))
+
+
+def test_skipping():
+    write("in/a.jsonl", jsonl(TEXTS) + b"\n".join(BAD_LINES) + b'\n{"text": null}\n{"text": "a\\ud800"}')
+    write_parquet("in/b.parquet", [text.encode() for text in TEXTS] + [b"\xc3", b"ok"], row_group_size=50)
+    write("in/c.csv", b'id,text\n1,"two\nlines"\n2,a,b\n3,\xe9\n')
+    write("in/d.txt", b"one\ntwo \xe9")
+    counts = run("in", on_error="skip")["counts"]
+    assert decoded() == [*TEXTS, "a�", *TEXTS, "ok", "two\nlines"]
+    assert (counts["bad"], counts["empty"], counts["repaired"]) == (10, 1, 1)
+    assert counts["read"] == counts["written"] + counts["empty"] + counts["bad"]
+    log = [json.loads(line) for line in Path("out/skipped.jsonl").read_bytes().splitlines()]
+    assert [(entry["file"][3], entry.get("line") or entry["row"]) for entry in log] == [
+        *(("a", len(TEXTS) + n) for n in range(1, 7)),
+        *[("b", len(TEXTS) + 1), ("c", 4), ("c", 5), ("d", 2)],
+    ]
+
+
+def cut(path, keep=lambda data: data[: len(data) // 2]):
+    return write(path, keep(Path(path).read_bytes()))
+
+
+def cut_between_batches():
+    stream = pa.BufferReader(Path(write_arrow("a.arrow", TABLE, rows=100)).read_bytes())
+    pa.ipc.open_stream(stream).read_next_batch()
+    return cut("a.arrow", lambda data: data[: stream.tell()])
+
+
+def second_stream_damaged(end):
+    return write(f"a.jsonl.{end}", COMPRESS[end](jsonl(TEXTS)) + b"??" + COMPRESS[end](jsonl(TEXTS[:2]))[2:])
+
+
+BAD_FILES = {
+    **{
+        f"cut {end}": (lambda end=end: cut(write(f"a.jsonl.{end}", COMPRESS[end](jsonl(TEXTS)))), "cut short")
+        for end in COMPRESS
+    },
+    **{f"damaged {end}": (lambda end=end: second_stream_damaged(end), "corrupt") for end in COMPRESS},
+    "empty gzip": (lambda: write("a.jsonl.gz", b""), "cut short"),
+    "cut jsonl": (lambda: cut(write("a.jsonl", jsonl(TEXTS)), lambda data: data[:-9]), "line 408: .*cut short"),
+    "cut parquet": (lambda: cut(write_parquet("a.parquet", TEXTS)), "cut short"),
+    "empty parquet": (lambda: write("a.parquet", b""), "cut short"),
+    "cut arrow file": (lambda: cut(write_arrow("a.arrow", TABLE, pa.ipc.new_file)), "cut short"),
+    "cut arrow stream": (cut_between_batches, "cut short"),
+    "joined arrow streams": (lambda: cut(write_arrow("a.arrow", TABLE), lambda data: data * 2), "bytes follow"),
+    "cut array": (lambda: write("a.json", '[{"text": "a"},\n{"te'), "line 2: invalid JSON"),
+    "unclosed quote": (lambda: write("a.csv", 'text\na\n"b\nc\n'), "line 3: a quote is not closed"),
+    "no header": (lambda: write("a.csv", "a,b\nc,d\n"), "no field 'text' .its fields: 'a', 'b'"),
+    "utf-16 csv": (lambda: write("a.csv", "text\na".encode("utf-16")), "`encoding`"),
+    "wrong encoding": (lambda: {"path": write("a.txt", "a\né"), "encoding": "ascii"}, "line 2: not ascii"),
+    "misspelt column": (lambda: {"path": write_parquet("a.parquet", TEXTS), "field": "txt"}, "no field 'txt'"),
+    "numbers": (lambda: {"path": write_parquet("a.parquet", TEXTS), "field": "id"}, "holds int64, not text"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_FILES)
+def test_a_bad_file_fails_even_when_skipping(name):
+    make, cause = BAD_FILES[name]
+    with pytest.raises(PretokError, match=rf"a\.\w+.*{cause}"):
+        run(make(), on_error="skip")
+    assert not Path("out/manifest.json").exists()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda text: write("a.txt", text),
+        lambda text: write("a.jsonl", jsonl(["a", text, "b"])),
+        lambda text: write("a.jsonl.gz", gzip.compress(jsonl([text]))),
+        lambda text: write("a.csv", f"text\n{text}"),
+        lambda text: write_parquet("a.parquet", [text]),
+    ],
+)
+def test_the_limit_on_a_document(make, monkeypatch):
+    monkeypatch.setattr(files, "MAX_DOCUMENT_BYTES", 50_000)
+    with pytest.raises(PretokError, match=r"over the limit .* `separator`"):
+        run(make("word " * 200_000), on_error="skip")
+
+
+def test_the_limit_on_a_json_array(monkeypatch):
+    monkeypatch.setattr(json_records, "MAX_ARRAY_BYTES", 100)
+    with pytest.raises(PretokError, match="save it as JSON Lines"):
+        run(SAME_CORPUS["json array"]())
+
+
+def test_dataset_objects():
+    dataset = datasets.Dataset(TABLE).shuffle(seed=1)
+    iterable = dataset.to_iterable_dataset(3).map(lambda row: {"body": row["text"].upper()})
+    run(dataset)
+    run({"dataset": iterable, "field": "body"}, "upper")
+    assert decoded() == list(dataset["text"]) and decoded("upper") == [text.upper() for text in decoded()]
+    with pytest.raises(ConfigError, match="cannot be resumed"):
+        run({"dataset": iterable, "field": "body"}, "upper")
+
+
+def test_an_ascii_locale_and_a_lone_compressed_file():
+    write("données/a.jsonl.gz", gzip.compress(jsonl(TEXTS)))
+    locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = cli("run", "input=données", "tokenizer=gpt2", "output=sortie é", "workers=2", env=locale)
+    assert "by one worker" in done.stderr and decoded("sortie é") == TEXTS
+    cli("verify", "sortie é", "--source", env=locale)
