@@ -37,7 +37,7 @@ class Corpus:
             raise PretokError(f"{folder} has no split {split!r}; it has {', '.join(manifest.splits)}")
         self.folder, self.manifest, self.split = folder, manifest, split
         self.shards, self.num_tokens = manifest.splits[split].shards, manifest.splits[split].tokens
-        self.dtype = np.dtype(manifest.dtype)
+        self.dtype, self.vocab_size = np.dtype(manifest.dtype), int(manifest.tokenizer["vocab_size"])
         self._documents = [0, *itertools.accumulate(shard.documents for shard in self.shards)]
         self._tokens = [0, *itertools.accumulate(shard.tokens for shard in self.shards)]
         self._shard = functools.lru_cache(MAPPED_SHARDS if isinstance(folder, LocalFolder) else 1)(self._map)

@@ -111,6 +111,8 @@ class Processes(Executor):
         self.abandon()
         for _ in self._threads:
             self._calls.put(None)
+        for thread in self._threads:
+            thread.join()
 
 
 def serve() -> None:

@@ -1,0 +1,146 @@
+"""Calls from Python, on one core. Each measurement has a new tokenizer, so its cache has not seen the text."""
+
+import itertools
+import random
+
+import msgspec
+import numpy as np
+import tiktoken
+
+import pretok
+from bench import inputs, peers
+from bench.measuring import timed
+
+
+def fresh(name="cl100k_base"):
+    tokenizer = pretok.load_tokenizer(name)
+    tokenizer.decode(tokenizer.encode("a"))
+    return tokenizer
+
+
+def each(function, items):
+    for item in items:
+        function(item)
+
+
+def batches(bench):
+    import gigatoken
+
+    vocabulary = inputs.vocabulary(bench)
+    for path in bench.corpus:
+        arrays, size = [batch.column(0) for batch in inputs.batches([path])], inputs.text_bytes(path)
+
+        def lists(arrays=arrays):  # New strings each time: one that has been encoded keeps its UTF-8.
+            return [array.to_pylist() for array in arrays]
+
+        def their_lists():
+            tokenizer = gigatoken.Tokenizer.from_tiktoken(vocabulary, pretokenizer="cl100k")
+            return timed(each, lambda texts: tokenizer.encode_batch(texts, parallel=False), lists())
+
+        contenders = {
+            "Arrow": lambda arrays=arrays: timed(each, fresh().encode_batch, arrays),
+            "their Arrow": lambda arrays=arrays: timed(each, peers.gigatoken_encoder(vocabulary), arrays),
+            "lists": lambda: timed(each, fresh().encode_batch, lists()),
+            "their lists": their_lists,
+        }
+        seconds = bench.medians(contenders)
+        for kind in ("Arrow", "lists"):
+            bench.report(
+                f"`encode_batch`, {path.stem}, {kind}", seconds[kind], "gigatoken", seconds[f"their {kind}"], size
+            )
+
+
+def strings(bench):
+    texts = [text for path in bench.corpus for text in inputs.head([path], 5_000_000)]
+    short = [text[start : start + 100] for text in texts for start in range(0, len(text) - 100, 100)]
+    encoding, ids = tiktoken.get_encoding("cl100k_base"), fresh().encode_batch(texts).values.to_numpy()
+    listed = ids.tolist()  # tiktoken's faster input
+    contenders = {
+        "encode": lambda: timed(each, fresh().encode, short) / len(short),
+        "their encode": lambda: timed(each, encoding.encode_ordinary, short) / len(short),
+        "decode": lambda: timed(fresh().decode, ids),
+        "their decode": lambda: timed(encoding.decode, listed),
+    }
+    seconds = bench.medians(contenders)
+    bench.report("`encode`, 100 characters", seconds["encode"], "tiktoken", seconds["their encode"])
+    bench.report(
+        "`decode`, a long array", seconds["decode"], "tiktoken", seconds["their decode"], len(ids), "M tokens"
+    )
+
+
+def chat(bench):
+    table, tokenizer = inputs.conversations(bench), fresh("llama3")
+    paths = [inputs.write(bench.scratch / f"chat.{suffix}", table) for suffix in ("jsonl", "parquet")]
+    encode = tokenizer.backend.encoding.encode_ordinary
+
+    def plain(messages):
+        ids, mask = [128000], [0]
+        for message in messages:
+            turn = [
+                128006,
+                *encode(message["role"]),
+                128007,
+                *encode("\n\n"),
+                *encode(message["content"].strip()),
+                128009,
+            ]
+            ids += turn
+            mask += [message["role"] == "assistant"] * len(turn)
+        return np.array([*ids, 128001], np.uint32), np.array([*mask, 0], np.uint8)
+
+    def loop():
+        with open(paths[0], "rb") as lines:
+            return timed(each, lambda line: plain(msgspec.json.decode(line)["messages"]), lines)
+
+    some = table[:5000].column(0).to_pylist()
+    assert all(map(np.array_equal, plain(some[0]), tokenizer.encode_chat(some[0])))
+    contenders = {
+        path.suffix: bench.run(f"input={path}", "tokenizer=llama3", "chat=true", "workers=1") for path in paths
+    }
+    contenders |= {
+        "loop": loop,
+        "one": lambda: timed(each, fresh("llama3").encode_chat, some),
+        "plain": lambda: timed(each, plain, some),
+    }
+    seconds = bench.medians(contenders, min(3, bench.repeats))
+    for path in paths:
+        bench.report(
+            f"chat from `{path.suffix}`, one worker", seconds[path.suffix], "a tiktoken loop", seconds["loop"]
+        )
+    bench.report(
+        "`encode_chat`, six messages", seconds["one"] / len(some), "a tiktoken loop", seconds["plain"] / len(some)
+    )
+
+
+def reading(bench):
+    from datatrove.utils.dataset import DatatroveFolderDataset
+    from torch.utils.data import default_collate
+
+    bench.run("format=datatrove")()
+    out, steps = bench.scratch / "out", 2000
+    corpus = pretok.open(out)
+    wanted = random.Random(0).choices(range(len(corpus)), k=100_000)
+    ids, ends = (
+        np.memmap(out / "train/shard-00000.ds", np.uint32, "r"),
+        np.fromfile(out / "train/shard-00000.ds.index", np.int64),
+    )
+    sum(chunk.ids.max() for chunk in corpus.chunks()).item()  # into the page cache
+
+    def datatrove():
+        """In order, which is its fast way, and with the position ids that ours has."""
+        dataset = DatatroveFolderDataset(f"{out}/train", 4096, token_size=4, return_positions=True)
+        return timed(
+            each, lambda step: default_collate([dataset[8 * step + row] for row in range(8)]), range(steps)
+        )
+
+    contenders = {
+        "loader": lambda: timed(each, len, itertools.islice(pretok.Loader(out, 4096, 8), steps)),
+        "datatrove": datatrove,
+        "open": lambda: timed(each, pretok.open(out).__getitem__, wanted) / len(wanted),
+        "memmap": lambda: timed(each, lambda n: ids[ends[n % 999] : ends[n % 999 + 1]], wanted) / len(wanted),
+    }
+    seconds = bench.medians(contenders)
+    bench.report(
+        "`Loader`, 8 x 4,096", seconds["loader"], "datatrove", seconds["datatrove"], steps * 8 * 4096, "M tokens"
+    )
+    bench.report("`pretok.open`, a random document", seconds["open"], "slicing an `np.memmap`", seconds["memmap"])

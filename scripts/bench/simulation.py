@@ -1,0 +1,67 @@
+"""The real driver on a plan of 100,000 files and a million tasks, with an executor that only pretends.
+
+python simulation.py OUTPUT
+"""
+
+import pickle
+import sys
+from concurrent.futures import Future
+
+from pretok.config import check_config
+from pretok.manifest import Input, InputFile, Shard, Stored
+from pretok.pipeline import packing
+from pretok.pipeline.job import Fate, TextJob
+from pretok.pipeline.lifecycle import execute
+from pretok.pipeline.output import folders
+from pretok.pipeline.parts import Receipt, encode_task
+from pretok.pipeline.planning import describe_tokenizer, make_plan
+from pretok.pipeline.resume import files_of
+from pretok.pipeline.scheduler import Executor
+from pretok.pipeline.work import Block, Work
+from pretok.sources.tasks import LARGEST
+from pretok.tokenizer.loading import load_tokenizer
+
+FILES, TASKS_EACH, DOCUMENTS, LENGTH = 100_000, 10, 15_000, 1000  # 15 trillion tokens
+
+
+class Pretending(Executor):
+    workers = 1000
+
+    def submit(self, function, *arguments):
+        pickle.dumps((function, arguments))
+        if function is encode_task:
+            block, fates = (
+                Block(f"{arguments[0].key}-0.train", DOCUMENTS, DOCUMENTS * LENGTH),
+                {Fate.TRAIN: DOCUMENTS},
+            )
+            result = [Receipt("0" * 32, True, LARGEST, DOCUMENTS, 0, fates, {"train": block}, {}, [], None, None)]
+        else:
+            stem, pieces = arguments
+            tokens, index = sum(piece.tokens for piece in pieces), Stored(f"{stem}.index", 0, "0" * 16)
+            result = Shard(f"{stem}.npy", 4 * tokens, "0" * 16, tokens // LENGTH, tokens, [index])
+        future = Future()
+        future.set_result(pickle.loads(pickle.dumps(result)))
+        return future
+
+    def start(self, job=None):
+        pass
+
+    abandon = close = start
+
+
+if __name__ == "__main__":
+    import numpy as np
+
+    offsets = np.arange(DOCUMENTS + 1) * LENGTH
+    packing.Piece.offsets = lambda *_: offsets
+    config = check_config({"input": "corpus", "tokenizer": "gpt2", "output": sys.argv[1]})
+    tokenizer = load_tokenizer(config.tokenizer)
+    plan = make_plan(config, describe_tokenizer(tokenizer))
+    names = (f"s3://bucket/corpus/part-{number:06d}.parquet" for number in range(FILES))
+    plan.inputs = [
+        Input({}, None, [InputFile(name, TASKS_EACH * LARGEST, "0" * 32, "parquet", None, True) for name in names])
+    ]
+    output, work = folders(config)
+    job = TextJob(config, plan, output, Work(work, plan), list(config.input), tokenizer)
+    manifest, _ = execute(job, files_of(plan), Pretending(), overwrite=False)
+    assert manifest.counts["read"] >= FILES * TASKS_EACH * DOCUMENTS
