@@ -1,6 +1,7 @@
 """The trainers' own readers return our documents."""
 
 import itertools
+import os
 import shutil
 import subprocess
 import sys
@@ -50,7 +51,7 @@ def test_megatron(tokenizer):
         blend=([prefixes[0]], None),
         split="1,0,0",
         path_to_cache="cache",
-        tokenizer=MegatronTokenizer.from_pretrained(metadata_path={"library": "null-text"}, vocab_size=200_000),
+        tokenizer=MegatronTokenizer.from_pretrained(metadata_path={"library": "null"}, vocab_size=200_000),
         reset_position_ids=False,
         reset_attention_mask=False,
         eod_mask_loss=False,
@@ -74,7 +75,7 @@ def test_datatrove(tokenizer):
         expected += [ids[start : start + 33] for start in range(0, len(ids) - 32, 33)]
         lines = [f"{PRESETS[tokenizer].rules.hub_id}|{size}", str(len(ids)), humanize.metric(len(ids), unit="T")]
         assert Path(f"out/{shard['path']}.metadata").read_text() == "\n".join(lines)
-    dataset = DatatroveFolderDataset("out/train", 32, token_size=size)
+    dataset = DatatroveFolderDataset(os.path.abspath("out/train"), 32, token_size=size)
     assert [dataset[index]["input_ids"].tolist() for index in range(len(dataset))] == expected
 
 
