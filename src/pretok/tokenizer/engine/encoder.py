@@ -62,7 +62,7 @@ class Encoder:
         for name, table in tables.items():
             state[name][: len(table)] = table
         state["classes"] = np.frombuffer(character_classes(), np.uint8)
-        state["key_fillers"][layout.KEY_BYTES :] = layout.KEY_FILLER
+        state["key_fillers"][layout.WINDOW :] = layout.KEY_FILLER
         state["pattern"], state["cache_bits"] = pattern, cache_bits
         state["pair_bits"] = len(tables["pairs"]).bit_length() - 1
         self._add_wholes({bytes.fromhex(token): int(rank) for token, rank in unmerged} | wholes)

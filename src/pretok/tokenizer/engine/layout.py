@@ -18,13 +18,20 @@ GPT2, CL100K, LLAMA3, O200K, SINGLE_DIGITS, ZHINAO = range(6)
 LETTER, HEAD, TAIL, NUMBER, SPACE, NEWLINE, SYMBOL, END_OF_TEXT = (1 << bit for bit in range(8))
 
 WINDOW = 1 << 14  # bytes that go through all the stages together
-LOOKAHEAD = 64  # spans between asking memory for a cache entry and reading it
+GROUP = 64  # spans that are looked up together
+TWINS = 1 << 11  # slots in the table of a window's misses
 
 # A cache entry fills a cache line: a key of 32 bytes, then seven ids and their count.
 CACHE_BITS = 19
 KEY_BYTES = 32
 ENTRY_WORDS, ENTRY_IDS, ENTRY_COUNT = 16, 8, 15
 MOST_CACHED_IDS = ENTRY_COUNT - ENTRY_IDS
+MIX_KEY = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+
+# Spans that do not fit there have a smaller cache: a key of 128 bytes, then 31 ids and their count.
+LONG_BITS = 13
+LONG_KEY_BYTES = 128
+LONG_WORDS, LONG_IDS, LONG_COUNT = 64, 32, 63
 
 # A pair table entry is three ids: left, right, merged.
 ID_BITS = 20
@@ -39,7 +46,7 @@ ROW_SIZES = 5  # rows are 16, 32, 64, 128 or 256 lanes wide
 LANE_BITS = 8
 WIDEST_ROW = 1 << LANE_BITS
 LANES = 8 * WINDOW + 4 * WIDEST_ROW  # at worst, every piece is two bytes long
-MOST_PIECES = WINDOW + PADDING
+MOST_PIECES = WINDOW + 2 * PADDING
 
 SHORT_TEXT = 1 << 12  # bytes that `encode_short` takes
 
@@ -48,6 +55,9 @@ SHORT_TEXT = 1 << 12  # bytes that `encode_short` takes
 STATE = np.dtype(
     [
         ("cache", np.uint32, ENTRY_WORDS << CACHE_BITS),
+        ("long_cache", np.uint32, LONG_WORDS << LONG_BITS),
+        ("long_tags", np.uint8, 1 << LONG_BITS),
+        ("keys", np.int64, 2 * GROUP * KEY_BYTES // 8),
         # Pieces being merged (merging.py).
         ("candidates", np.uint32, LANES),
         ("ids", np.uint32, LANES),
@@ -66,7 +76,11 @@ STATE = np.dtype(
         ("hits", np.uint32, MOST_PIECES),
         ("missed_spans", np.uint32, MOST_PIECES),
         ("hits_before", np.uint32, MOST_PIECES),
-        ("key_fillers", np.uint8, 2 * KEY_BYTES),
+        ("twins", np.uint32, MOST_PIECES),
+        ("miss_starts", np.int64, MOST_PIECES),
+        ("miss_counts", np.uint32, MOST_PIECES),
+        ("last_misses", np.uint32, TWINS),
+        ("key_fillers", np.uint8, WINDOW + KEY_BYTES),
         ("row_counts", np.int64, ROW_SIZES),
         # Settings.
         ("pattern", np.int64),

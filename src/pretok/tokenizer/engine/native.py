@@ -28,6 +28,13 @@ def source_hash() -> str:
     return xxhash.xxh3_128_hexdigest(b"".join(path.read_bytes() for path in sources))
 
 
+def processor() -> tuple[str, str]:
+    """The name and the features to compile for: this machine's, unless Numba's variables say otherwise."""
+    if name := os.environ.get("NUMBA_CPU_NAME"):
+        return name, os.environ.get("NUMBA_CPU_FEATURES", "")
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
 def call(name: str, *arguments: Any) -> int:
     """Call a kernel with integers and contiguous arrays."""
     flat: list[int] = []
@@ -41,7 +48,7 @@ def entries() -> dict[str, Any]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    cpu, features = processor()
     machine = target.create_target_machine(cpu, features, opt=3, jit=True)
     key = [source_hash(), llvmlite.__version__, target.triple, cpu, features, os.getenv("NUMBA_BOUNDSCHECK")]
     owner: Any

@@ -4,11 +4,21 @@ A cut is made only where a piece must end whatever came before, and where the te
 splits alone as it does in context. Missing a possible cut costs time and never changes the ids.
 """
 
-from pretok.tokenizer.engine.kernels.intrinsics import between, count_ones, inlined, kernel, trailing_zeros
+from pretok.tokenizer.engine.kernels.intrinsics import (
+    between,
+    count_ones,
+    inlined,
+    kernel,
+    store_set_bits,
+    trailing_zeros,
+)
 from pretok.tokenizer.engine.layout import DOCUMENT_END, GPT2, O200K, SLICE_END, ZHINAO, Array, State
+from pretok.tokenizer.engine.native import processor
 
 STRIDE = 62  # of 64 bytes, the first and the last are only context
 INNER_BITS = (1 << STRIDE) - 1
+# LLVM compresses a vector on any processor, but where that is not one instruction, it is slow.
+CAN_COMPRESS = "+avx512vbmi2" in processor()[1]
 
 
 @inlined
@@ -41,8 +51,17 @@ def _safe_cuts(text: Array, at: int, pattern: int) -> int:
         after_line &= ~_is(text, at, 0x2F)
     if pattern == ZHINAO:  # A run of spaces is counted as a whole.
         last_blank &= ~(space << 1)
-    around_number = digit << 1 & plain & ~digit | (visible & ~digit) << 1 & digit
-    return after_word | after_line | last_blank | around_number | visible << 1 & (blank | end) | end << 1
+    after_number = digit << 1 & plain & ~digit
+    return after_word | after_line | last_blank | after_number | visible << 1 & (blank | end) | end << 1
+
+
+@inlined
+def _store_bit_by_bit(cuts: Array, at: int, bits: int, base: int) -> None:
+    while bits:
+        for spare in range(20):  # Writing some to spare is faster than a branch for each.
+            cuts[at + spare] = base + trailing_zeros(bits)
+            bits &= bits - 1
+        at += 20
 
 
 @kernel
@@ -54,16 +73,9 @@ def cut_window(state: State, text: Array, size: int) -> int:
         bits = _safe_cuts(text, at, pattern) >> 1 & INNER_BITS
         if size - at < STRIDE:
             bits &= (1 << size - at) - 1
-        written = count
+        if CAN_COMPRESS:
+            store_set_bits(cuts, count + 1, bits, at + 1)
+        else:
+            _store_bit_by_bit(cuts, count + 1, bits, at + 1)
         count += count_ones(bits)
-        # Writing a fixed number of cuts, some of them spare, is faster than a branch for each.
-        for spare in range(16):
-            cuts[written + 1 + spare] = at + 1 + trailing_zeros(bits)
-            bits &= bits - 1
-        written += 16
-        while bits:
-            for spare in range(8):
-                cuts[written + 1 + spare] = at + 1 + trailing_zeros(bits)
-                bits &= bits - 1
-            written += 8
     return count

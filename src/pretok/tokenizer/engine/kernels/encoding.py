@@ -2,7 +2,7 @@
 
 from pretok.tokenizer.engine.kernels.cutting import cut_window
 from pretok.tokenizer.engine.kernels.intrinsics import inlined, kernel, load, part, size_of, store
-from pretok.tokenizer.engine.kernels.lookup import look_up, remember
+from pretok.tokenizer.engine.kernels.lookup import look_up
 from pretok.tokenizer.engine.kernels.merging import (
     merge_long,
     merge_queued,
@@ -10,6 +10,7 @@ from pretok.tokenizer.engine.kernels.merging import (
     read_row,
     whole_token,
 )
+from pretok.tokenizer.engine.kernels.recalling import earlier_twin, recall_long, remember
 from pretok.tokenizer.engine.kernels.scanning import piece_end
 from pretok.tokenizer.engine.layout import (
     DOCUMENT_END,
@@ -32,14 +33,23 @@ KNOWN = LANES + 1  # plus the id of a piece that needs no merging
 
 @kernel
 def _queue_misses(state: State, text: Array, misses: int, open_ended: bool) -> int:
-    """Split the missed spans into pieces, queue these for merging, and return the longest one's length."""
+    """Split the missed spans into pieces, queue these for merging, and return the longest one's length.
+
+    A span with an earlier twin gets no pieces, and nor does one that is recalled, which gets a count.
+    """
     pieces = longest = 0
-    row = VECTOR_LANES
+    row, recalled = VECTOR_LANES, state.hits_before[misses]
     state.ids[row - 1] = NO_ID
     for miss in range(misses):
         span = state.missed_spans[miss]
         start, stop = state.cuts[span], state.cuts[span + 1]
-        while start < stop:
+        state.twins[miss] = twin = earlier_twin(state, text, miss)
+        if twin < miss:
+            continue
+        state.miss_starts[miss] = recalled
+        state.miss_counts[miss] = count = recall_long(state, text, start, stop - start, recalled)
+        recalled += count
+        while start < stop and not count:
             end = piece_end(state, text, start, size_of(text) - PADDING if open_ended else stop)
             if end - start > 1:
                 known = whole_token(state, text, start, end)
@@ -62,11 +72,12 @@ def _queue_misses(state: State, text: Array, misses: int, open_ended: bool) -> i
 
 
 @inlined
-def _copy_hits(state: State, start: int, stop: int, out: Array, count: int) -> int:
-    for offset in range(0, stop - start, 32):
-        for vector in range(0, 32, 8):
-            store(out, count + offset + vector, load(state.hits, start + offset + vector))
-    return count + stop - start
+def _append(source: Array, start: int, size: int, out: Array, count: int, step: int) -> int:
+    """Copies in steps of whole vectors, and so a little too much."""
+    for offset in range(0, size, step):
+        for vector in range(0, step, 8):
+            store(out, count + offset + vector, load(source, start + offset + vector))
+    return count + size
 
 
 @inlined
@@ -99,10 +110,17 @@ def encode(state: State, staged: Array, out: Array, ends: Array, scratch: Array,
 
         hits = piece = 0
         for miss in range(misses):
-            count = _copy_hits(state, hits, state.hits_before[miss], out, count)
-            hits, span, first = state.hits_before[miss], state.missed_spans[miss], count
-            start = state.cuts[span]
-            while start < state.cuts[span + 1]:
+            count = _append(state.hits, hits, state.hits_before[miss] - hits, out, count, 64)
+            hits, span, twin, first = state.hits_before[miss], state.missed_spans[miss], state.twins[miss], count
+            if twin < miss:
+                count = _append(out, state.miss_starts[twin], state.miss_counts[twin], out, count, 8)
+                continue
+            start, stop = state.cuts[span], state.cuts[span + 1]
+            if state.miss_counts[miss]:
+                count = _append(state.hits, state.miss_starts[miss], state.miss_counts[miss], out, count, 32)
+                state.miss_starts[miss] = first
+                continue
+            while start < stop:
                 end, row = state.piece_ends[piece], state.piece_rows[piece]
                 if row < UNQUEUED:
                     count = read_row(state, row, end - start, out, count)
@@ -116,7 +134,8 @@ def encode(state: State, staged: Array, out: Array, ends: Array, scratch: Array,
                     count = merge_long(state, text, start, end, out, count, scratch)
                 piece += 1
                 start = end
+            state.miss_starts[miss], state.miss_counts[miss] = first, count - first
             remember(state, text, span, out, first, count - first)
-        count = _copy_hits(state, hits, state.hits_before[misses], out, count)
+        count = _append(state.hits, hits, state.hits_before[misses] - hits, out, count, 64)
         position += state.cuts[spans]
     return count - (bos != NO_MARKER)

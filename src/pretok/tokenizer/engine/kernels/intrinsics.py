@@ -9,12 +9,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from pretok.tokenizer.engine.kernels.memory import Buffer, BufferType
-from pretok.tokenizer.engine.layout import VECTOR_LANES
+from pretok.tokenizer.engine.layout import MIX_KEY, VECTOR_LANES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 BIT, BYTE, WORD, LONG = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 FOUR_LONGS = ir.VectorType(LONG, 4)
-HASH_FACTORS = [0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB]
 OPTIONS = {"error_model": "numpy", "_nrt": False}  # kernels neither raise nor allocate
 
 
@@ -83,6 +82,21 @@ def trailing_zeros(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, BIT(0))
 
 
+@operation(types.void)
+def store_set_bits(builder: Any, words: Buffer, at: Any, bits: Any, base: Any) -> None:
+    """Store base + k for each set bit k, in order, as uint32. Up to 32 more words are overwritten."""
+    lanes, half = ir.VectorType(BYTE, 64), ir.VectorType(WORD, 32)
+    chosen = builder.bitcast(bits, ir.VectorType(BIT, 64))
+    packed = _call(
+        builder, "llvm.experimental.vector.compress.v64i8", lanes, lanes(list(range(64))), chosen, lanes(None)
+    )
+    for first in (0, 32):
+        with builder.if_then(builder.icmp_signed(">=", builder.ctpop(bits), LONG(first)), likely=not first):
+            some = builder.zext(builder.shuffle_vector(packed, packed, half(list(range(first, first + 32)))), half)
+            target = words.at(builder.add(at, LONG(first)), half)
+            builder.store(builder.add(some, _everywhere(builder, base, half)), target, align=1)
+
+
 @integer_operation
 def count_ones(builder: Any, bits: Any) -> Any:
     return builder.ctpop(bits)
@@ -136,7 +150,19 @@ def same(builder: Any, left: Any, right: Any) -> Any:
 @integer_operation
 def fold(builder: Any, vector: Any) -> Any:
     """A hash of a vector, good in its top bits."""
-    return _call(builder, "llvm.vector.reduce.add.v4i64", LONG, builder.mul(vector, FOUR_LONGS(HASH_FACTORS)))
+    return _call(builder, "llvm.vector.reduce.add.v4i64", LONG, builder.mul(vector, FOUR_LONGS(list(MIX_KEY))))
+
+
+@operation(types.void)
+def fold_eight(builder: Any, slots: Buffer, at: Any, vectors: Buffer, index: Any, bits: Any, scale: Any) -> None:
+    """For eight vectors in a row, store `top_bits(fold(vector), bits) * scale` as uint32."""
+    longs, words, everything = ir.VectorType(LONG, 8), ir.VectorType(WORD, 8), ir.VectorType(LONG, 32)
+    sums = builder.mul(vectors.load(index, everything), everything(list(MIX_KEY) * 8))
+    for count in (16, 8):
+        picks = (ir.VectorType(WORD, count)(list(range(odd, 2 * count, 2))) for odd in (0, 1))
+        sums = builder.add(*(builder.shuffle_vector(sums, sums, pick) for pick in picks))
+    top = builder.trunc(builder.lshr(sums, _everywhere(builder, builder.sub(LONG(64), bits), longs)), words)
+    builder.store(builder.mul(top, _everywhere(builder, scale, words)), slots.at(at, words), align=1)
 
 
 @operation(types.void)

@@ -17,6 +17,7 @@ from pretok.tokenizer.engine.kernels.intrinsics import (
 from pretok.tokenizer.engine.kernels.lookup import key_of
 from pretok.tokenizer.engine.layout import (
     ID_BITS,
+    KEY_BYTES,
     LANE_BITS,
     MIX_PAIR,
     MIX_PILOT,
@@ -57,7 +58,7 @@ def _merged(state: State, left: int, right: int) -> int:
 
 @kernel
 def whole_hash(state: State, text: Array, start: int, stop: int) -> int:
-    return top_bits(fold(key_of(state, text, start, stop)), state.whole_bits)
+    return top_bits(fold(key_of(state, text, start, min(stop - start, KEY_BYTES))), state.whole_bits)
 
 
 @inlined
