@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import gc
 import json
 import os
 import signal
@@ -40,9 +41,13 @@ def commands() -> None:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads spin while NumPy loads, and we use none.
+    gc.set_threshold(100_000)  # Collecting among what imports make takes time, and finds nothing.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    commands()
+    try:
+        commands()
+    finally:
+        gc.freeze()  # Nor need the last collections look at them.
 
 
 def _write(output: str, quiet: bool, job: Callable[[], tuple[Any, bool]]) -> None:

@@ -77,8 +77,9 @@ class Sink:
             self.hash.update(view[start : start + WRITE_BYTES])
             self.size += self.file.write(view[start : start + WRITE_BYTES])
             if self.durable and self.size - self.flushed >= FLUSH_BYTES and hasattr(os, "posix_fadvise"):
-                # This starts the disk on these bytes now, so that little is left to wait for at the end.
-                os.posix_fadvise(self.file.fileno(), self.flushed, 0, os.POSIX_FADV_DONTNEED)
+                # This starts the disk on the new bytes, so that little is left to wait for at the end,
+                # and frees the pages of the older ones for the next.
+                os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                 self.flushed = self.size
 
     @property

@@ -5,6 +5,7 @@ nor an importable `__main__`, so a plain script or a notebook can start them.
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import queue
@@ -21,7 +22,7 @@ from pretok.pipeline.scheduler import ATTEMPTS, Executor, Result, WorkerDied
 
 # One process for each core: the libraries within need no threads of their own.
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-BOOT = "import sys; sys.path[:] = sys.argv[1:]; from pretok.pipeline.workers import serve; serve()"
+BOOT = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; from pretok.pipeline.workers import serve; serve()"
 EARLY_WORKERS = 2  # They import while the driver plans. The rest start when there is work for them.
 
 
@@ -120,6 +121,9 @@ def serve() -> None:
     answers, requests = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[Any]()
     os.dup2(2, 1)  # Whatever a library prints must not pass for an answer.
     import pretok.pipeline.parts  # noqa: F401
+
+    gc.freeze()  # Collecting among what imports make is a tenth of their time, and finds nothing.
+    gc.enable()
 
     def listen() -> None:
         try:
