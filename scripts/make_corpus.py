@@ -20,7 +20,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 PACKAGES = {
-    "prose": "dict-wn dict-foldoc dict-jargon dict-devil perl-doc postgresql-doc-15 libreoffice-help-en-us erlang-doc",
+    "prose": "dict-wn dict-foldoc dict-jargon dict-devil perl-doc "
+    "postgresql-doc-15 libreoffice-help-en-us erlang-doc",
     "code": "golang-1.19-src rust-src libboost1.74-dev openjdk-17-source gcc-12-source",
     "european": " ".join(f"libreoffice-help-{tag}" for tag in ("de", "fr", "es", "it", "pl", "cs", "ru", "el")),
     "cjk": "libreoffice-help-ja libreoffice-help-zh-cn libreoffice-help-zh-tw libreoffice-help-ko gimp-help-ja",

@@ -22,7 +22,9 @@ from pretok.pipeline.scheduler import ATTEMPTS, Executor, Result, WorkerDied
 
 # One process for each core: the libraries within need no threads of their own.
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-BOOT = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; from pretok.pipeline.workers import serve; serve()"
+BOOT = (
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; from pretok.pipeline.workers import serve; serve()"
+)
 EARLY_WORKERS = 2  # They import while the driver plans. The rest start when there is work for them.
 
 
