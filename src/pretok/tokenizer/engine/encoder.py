@@ -10,7 +10,7 @@ from pretok.documents import Documents, Texts
 from pretok.tokenizer.engine import layout
 from pretok.tokenizer.engine.layout import NO_MARKER, PADDING, STATE
 from pretok.tokenizer.engine.native import call, entries
-from pretok.tokenizer.engine.tables import character_classes, merge_tables
+from pretok.tokenizer.engine.tables import character_classes, merge_tables, set_bits
 from pretok.tokenizer.vocabulary import Vocabulary
 
 UNLIMITED = 1 << 60
@@ -62,6 +62,7 @@ class Encoder:
         for name, table in tables.items():
             state[name][: len(table)] = table
         state["classes"] = np.frombuffer(character_classes(), np.uint8)
+        state["set_bits"] = set_bits()
         state["key_fillers"][layout.WINDOW :] = layout.KEY_FILLER
         state["pattern"], state["cache_bits"] = pattern, cache_bits
         state["pair_bits"] = len(tables["pairs"]).bit_length() - 1

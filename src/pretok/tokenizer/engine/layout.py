@@ -27,6 +27,9 @@ KEY_BYTES = 32
 ENTRY_WORDS, ENTRY_IDS, ENTRY_COUNT = 16, 8, 15
 MOST_CACHED_IDS = ENTRY_COUNT - ENTRY_IDS
 MIX_KEY = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+LANE_WEIGHTS = [32749, -30011, 28657, -26357, 24923, -23159, 21377, -19891]
+LANE_WEIGHTS += [31907, -29221, 27449, -25603, 24071, -22273, 20681, -18433]
+MIX_WORD = 0x61C88647
 
 # Spans that do not fit there have a smaller cache: a key of 128 bytes, then 31 ids and their count.
 LONG_BITS = 13
@@ -93,6 +96,7 @@ STATE = np.dtype(
         ("short_ends", np.int64, (1,)),
         ("short_scratch", np.int64, 4 * SHORT_TEXT),
         # Tables (tables.py).
+        ("set_bits", np.uint8, 256 * 8),
         ("classes", np.uint8, 0x110000),
         ("byte_ids", np.uint32, 256),
         ("byte_pairs", np.uint32, 256 * 256),

@@ -48,6 +48,11 @@ def character_classes() -> bytes:
     return cached("classes", f"{source_hash()} {tiktoken.__version__}", ask_tiktoken)
 
 
+def set_bits() -> NDArray[np.intp]:
+    """For each byte, eight positions that start with those of its set bits."""
+    return (~np.arange(256)[:, None] >> np.arange(8) & 1).argsort(kind="stable").ravel()
+
+
 def merge_tables(vocabulary: Vocabulary) -> dict[str, NDArray[Any]]:
     """The fields of STATE that depend on the vocabulary, and the tokens that no merge makes."""
     names = ("byte_ids", "byte_pairs", "pilots", "pairs", "unmerged")

@@ -10,7 +10,7 @@ from pretok.tokenizer.engine.kernels.intrinsics import (
     inlined,
     kernel,
     store_set_bits,
-    trailing_zeros,
+    widen_eight,
 )
 from pretok.tokenizer.engine.layout import DOCUMENT_END, GPT2, O200K, SLICE_END, ZHINAO, Array, State
 from pretok.tokenizer.engine.native import processor
@@ -56,12 +56,11 @@ def _safe_cuts(text: Array, at: int, pattern: int) -> int:
 
 
 @inlined
-def _store_bit_by_bit(cuts: Array, at: int, bits: int, base: int) -> None:
-    while bits:
-        for spare in range(20):  # Writing some to spare is faster than a branch for each.
-            cuts[at + spare] = base + trailing_zeros(bits)
-            bits &= bits - 1
-        at += 20
+def _store_by_table(state: State, at: int, bits: int, base: int) -> None:
+    for first in range(0, 64, 8):
+        byte = bits >> first & 0xFF
+        widen_eight(state.cuts, at, state.set_bits, 8 * byte, base + first)
+        at += count_ones(byte)
 
 
 @kernel
@@ -76,6 +75,6 @@ def cut_window(state: State, text: Array, size: int) -> int:
         if CAN_COMPRESS:
             store_set_bits(cuts, count + 1, bits, at + 1)
         else:
-            _store_bit_by_bit(cuts, count + 1, bits, at + 1)
+            _store_by_table(state, count + 1, bits, at + 1)
         count += count_ones(bits)
     return count

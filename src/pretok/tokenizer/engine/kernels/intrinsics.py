@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from pretok.tokenizer.engine.kernels.memory import Buffer, BufferType
-from pretok.tokenizer.engine.layout import MIX_KEY, VECTOR_LANES
+from pretok.tokenizer.engine.layout import LANE_WEIGHTS, MIX_KEY, MIX_WORD, VECTOR_LANES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 BIT, BYTE, WORD, LONG = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -97,6 +97,14 @@ def store_set_bits(builder: Any, words: Buffer, at: Any, bits: Any, base: Any) -
             builder.store(builder.add(some, _everywhere(builder, base, half)), target, align=1)
 
 
+@operation(types.void)
+def widen_eight(builder: Any, words: Buffer, at: Any, source: Buffer, index: Any, base: Any) -> None:
+    """Store eight bytes as uint32, each plus `base`."""
+    lanes = ir.VectorType(WORD, 8)
+    wide = builder.zext(source.load(index, ir.VectorType(BYTE, 8)), lanes)
+    builder.store(builder.add(wide, _everywhere(builder, base, lanes)), words.at(at, lanes), align=1)
+
+
 @integer_operation
 def count_ones(builder: Any, bits: Any) -> Any:
     return builder.ctpop(bits)
@@ -154,14 +162,26 @@ def fold(builder: Any, vector: Any) -> Any:
 
 
 @operation(types.void)
-def fold_eight(builder: Any, slots: Buffer, at: Any, vectors: Buffer, index: Any, bits: Any, scale: Any) -> None:
-    """For eight vectors in a row, store `top_bits(fold(vector), bits) * scale` as uint32."""
-    longs, words, everything = ir.VectorType(LONG, 8), ir.VectorType(WORD, 8), ir.VectorType(LONG, 32)
-    sums = builder.mul(vectors.load(index, everything), everything(list(MIX_KEY) * 8))
-    for count in (16, 8):
-        picks = (ir.VectorType(WORD, count)(list(range(odd, 2 * count, 2))) for odd in (0, 1))
-        sums = builder.add(*(builder.shuffle_vector(sums, sums, pick) for pick in picks))
-    top = builder.trunc(builder.lshr(sums, _everywhere(builder, builder.sub(LONG(64), bits), longs)), words)
+def hash_eight(builder: Any, slots: Buffer, at: Any, vectors: Buffer, index: Any, bits: Any, scale: Any) -> None:
+    """For eight vectors in a row, store a hash of so many bits, times `scale`, as uint32.
+
+    A vector's 16-bit lanes are weighted and summed. The steps are those that x86 has instructions for.
+    """
+    wide, words = ir.VectorType(WORD, 16), ir.VectorType(WORD, 8)
+
+    def add(left: Any, right: Any, lanes: list[int], distance: int) -> Any:
+        picks = (words([lane + offset for lane in lanes]) for offset in (0, distance))
+        return builder.add(*(builder.shuffle_vector(left, right, pick) for pick in picks))
+
+    sums = []
+    for number in range(8):
+        lanes = vectors.load(builder.add(index, LONG(4 * number)), ir.VectorType(ir.IntType(16), 16))
+        products = builder.mul(builder.sext(lanes, wide), wide(list(LANE_WEIGHTS)))
+        sums.append(add(products, products, list(range(0, 16, 2)), 1))
+    for _ in range(2):  # within each half of a vector
+        sums = [add(*pair, [0, 2, 8, 10, 4, 6, 12, 14], 1) for pair in zip(sums[::2], sums[1::2], strict=True)]
+    mixed = builder.mul(add(*sums, [0, 1, 2, 3, 8, 9, 10, 11], 4), words(MIX_WORD))
+    top = builder.lshr(mixed, _everywhere(builder, builder.sub(LONG(32), bits), words))
     builder.store(builder.mul(top, _everywhere(builder, scale, words)), slots.at(at, words), align=1)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from pretok.tokenizer.engine.kernels.intrinsics import (
     either,
     fill,
-    fold_eight,
+    hash_eight,
     inlined,
     kernel,
     load,
@@ -42,7 +42,7 @@ def _locate(state: State, text: Array, first: int, cache_bits: int) -> None:
         start = cuts[first + index]
         store(keys, half + KEY_LONGS * index, key_of(state, text, start, cuts[first + index + 1] - start))
     for index in range(0, GROUP, 8):
-        fold_eight(state.entries, first + index, keys, half + KEY_LONGS * index, cache_bits, ENTRY_WORDS)
+        hash_eight(state.entries, first + index, keys, half + KEY_LONGS * index, cache_bits, ENTRY_WORDS)
 
 
 @kernel
