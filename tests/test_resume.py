@@ -93,6 +93,18 @@ def test_little_is_repeated_within_one_compressed_file(encoded):
     assert sum(encoded) < len(TEXTS) + 100
 
 
+def test_a_shuffle_goes_on_without_encoding_again(encoded):
+    write("in.jsonl", jsonl(TEXTS))
+    run("in.jsonl", "clean", shuffle=True)
+    deal, left = shuffle.deal, [1, 2]
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(IndexError, match="empty list"):
+        patch.setattr(shuffle, "deal", lambda *arguments: left.pop() and deal(*arguments))
+        run("in.jsonl", shuffle=True, workers=1)
+    encoded.clear()
+    run("in.jsonl", shuffle=True)
+    assert not encoded and contents("out") == contents("clean")
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("way", ["mend", "skip"])
 def test_going_on_after_a_bad_record(encoded, pack, way):

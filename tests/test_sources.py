@@ -255,3 +255,8 @@ def test_an_ascii_locale_and_a_lone_compressed_file():
     done = cli("run", "input=données", "tokenizer=gpt2", "output=sortie é", "workers=2", env=locale)
     assert "by one worker" in done.stderr and decoded("sortie é") == TEXTS
     cli("verify", "sortie é", "--source", env=locale)
+
+
+def test_a_record_is_a_line_even_where_the_counts_agree(in_process):
+    write("in.jsonl", '{"text": "a"}{"text": "b"}\n{"text": "c", "more": {}\n}\n{"text": "d"}\n')
+    assert run("in.jsonl", on_error="skip")["counts"]["bad"] == 3 and decoded() == ["d"]

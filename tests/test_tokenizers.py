@@ -68,6 +68,9 @@ def test_decoding(load):
     tokenizer = load("cl100k_base")
     ids = [15339, 100257, 1917]
     assert tokenizer.decode(ids) == "hello<|endoftext|> world"
+    known = sorted(tokenizer.tokens, key=lambda id_: -len(tokenizer.tokens[id_]))
+    for some in (known, known[:600]):  # The longest alone outgrow the first buffer.
+        assert tokenizer.decode_bytes(some) == b"".join(tokenizer.decode_tokens(some))
     assert tokenizer.decode(ids, skip_special=True) == "hello world"
     assert (tokenizer.decode(ids, stop_at_eos=True), tokenizer.decode(ids[1:], stop_at_eos=True)) == ("hello", "")
     assert tokenizer.decode_tokens(ids) == [b"hello", b"<|endoftext|>", b" world"]

@@ -4,6 +4,7 @@ Arrow arrays are built from buffers here because `pa.array` imports pandas, whic
 worker a quarter of a second.
 """
 
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,14 +60,15 @@ class Texts:
     offsets: Offsets
 
     @classmethod
-    def from_bytes(cls, texts: Sequence[bytes]) -> "Texts":
-        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-        return cls(np.frombuffer(b"".join(texts), np.uint8), offsets_of(lengths))
+    def from_bytes(cls, texts: Iterable[bytes]) -> "Texts":
+        data = io.BytesIO()
+        lengths = np.fromiter(map(data.write, texts), np.int64)
+        return cls(np.frombuffer(data.getvalue(), np.uint8), offsets_of(lengths))
 
     @classmethod
     def from_strings(cls, texts: Sequence[str]) -> "Texts":
         try:
-            return cls.from_bytes(list(map(str.encode, texts)))
+            return cls.from_bytes(map(str.encode, texts))
         except UnicodeEncodeError:
             return cls.from_strings(list(map(repair, texts)))
 

@@ -19,7 +19,7 @@ from pretok.errors import ConfigError, PretokError, missing_extra, redact
 Result = TypeVar("Result")
 PRIVATE = ".pretok"  # the folder, within an output, of a run that has not finished
 RETRY_WAITS = (0.2, 1, 3, 10)  # seconds
-WRITE_BYTES = 1 << 20  # hashed while they are still in the processor's cache
+WRITE_BYTES = 4 << 20  # hashed while they are still in the processor's cache
 FLUSH_BYTES = 16 << 20
 
 

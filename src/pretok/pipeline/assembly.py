@@ -7,14 +7,14 @@ from pretok import formats
 from pretok.manifest import Shard, Split
 from pretok.pipeline.job import Job
 from pretok.pipeline.packing import Packer, Piece
-from pretok.pipeline.scheduler import Scheduler
-from pretok.pipeline.work import Block
+from pretok.pipeline.scheduler import Scheduler, mostly_waits
 
 
 def _stem(split: str, number: int) -> str:
     return f"{split}/shard-{number:05d}"
 
 
+@mostly_waits
 def write_shard(job: Job, stem: str, pieces: list[Piece]) -> Shard:
     batches = (batch for piece in pieces for batch in piece.batches(job.work))
     tokens = sum(piece.tokens for piece in pieces)
@@ -79,6 +79,5 @@ class Assembler:
         while (number := len(self.shards)) in self._written:
             self.shards.append(self._written.pop(number))
             self.job.work.save(f"{self.split}-{number}", self.shards[-1], durable=True)
-            for whole, _, last, _ in self._planned.pop(number):
-                if isinstance(whole, Block) and last == whole.documents:
-                    self.job.work.remove(whole.file)
+            for piece in self._planned.pop(number):
+                piece.release(self.job.work)

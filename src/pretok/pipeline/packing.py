@@ -46,6 +46,11 @@ class Piece(NamedTuple):
         order = self.whole.order(work)[0][self.first : self.last]
         return Documents.join(map(work.documents, self.whole.blocks)).take_in_steps(order)
 
+    def release(self, work: Work) -> None:
+        """Remove a part's file, once this piece and all before it have been written elsewhere."""
+        if isinstance(self.whole, Block) and self.last == self.whole.documents:
+            work.remove(self.whole.file)
+
 
 class Packer:
     """Fills groups of at most `limit` tokens with whole documents. A larger document is a group by itself."""

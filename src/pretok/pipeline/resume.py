@@ -12,7 +12,7 @@ from pretok.pipeline.job import Job
 from pretok.pipeline.ledger import chain
 from pretok.pipeline.parts import Receipt, digest_task, saved_receipts
 from pretok.pipeline.scheduler import Scheduler
-from pretok.pipeline.shuffle import finished_round
+from pretok.pipeline.shuffle import dealt_documents
 from pretok.sources.files import File
 from pretok.sources.tasks import Task, plan_tasks
 
@@ -155,7 +155,7 @@ def drop_damaged_parts(job: Job, files: list[File], finished: dict[str, list[Sha
     """Remove each receipt whose documents are still needed and not whole, so that they are encoded again."""
     done: dict[str, float] = {split: sum(shard.documents for shard in shards) for split, shards in finished.items()}
     if job.config.shuffle:
-        done = {split: math.inf if finished_round(scheduler, job.work, split) else 0 for split in done}
+        done = {split: dealt_documents(scheduler, job.work, split) for split in done}
     numbers: dict[str, list[int]] = {}
     for name in job.work.names():
         key, _, number = name.partition("-")

@@ -19,6 +19,12 @@ class WorkerDied(Exception):
     """On every attempt at a call."""
 
 
+def mostly_waits(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Marks a function that an executor may run beside another on the same core."""
+    vars(function)["mostly_waits"] = True
+    return function
+
+
 class Executor(ABC):
     """Runs `function(job, *arguments)` somewhere, at least once."""
 

@@ -69,14 +69,14 @@ def shuffle_keys(first: int, count: int, seed: int) -> NDArray[np.uint64]:
     return keys
 
 
-def is_dealt(job: Job, name: str) -> bool:
+def whole_run(job: Job, name: str) -> Run | None:
     run = job.work.load(name, Run)
-    return run is not None and job.work.intact(f"{name}.run", run.checksum)
+    return run if run and job.work.intact(f"{name}.run", run.checksum) else None
 
 
 def deal(job: Job, name: str, order: Deal) -> Run:
     work = job.work
-    if is_dealt(job, name) and (run := work.load(name, Run)):
+    if run := whole_run(job, name):
         return run
     documents = Documents.join(batch for piece in order.pieces for batch in piece.batches(work))
     if order.first is None:
@@ -97,14 +97,22 @@ def deal(job: Job, name: str, order: Deal) -> Run:
     return run
 
 
-def finished_round(scheduler: Scheduler, work: Work, split: str) -> Round | None:
-    """The round that an earlier run got to, if all its files are whole."""
-    done = work.load(f"shuffle-{split}", Round)
-    names = ((name,) for group in done.names(split) for name in group) if done else ()
-    if done and not all(list(scheduler.map(is_dealt, names))):
+def dealt_documents(scheduler: Scheduler, work: Work, split: str) -> float:
+    """How many of a split's first documents an earlier run has in whole files of the shuffle."""
+    if done := work.load(f"shuffle-{split}", Round):
+        names = ((name,) for group in done.names(split) for name in group)
+        if sum(run is None for run in scheduler.map(whole_run, names)) == 0:
+            return math.inf
         work.remove(f"shuffle-{split}")
-        return None
-    return done
+    return sum(_first_runs(scheduler, work, split))
+
+
+def _first_runs(scheduler: Scheduler, work: Work, split: str) -> list[int]:
+    """The documents in each run of the first round, up to the first run that is not whole."""
+    names = itertools.takewhile(work.size, (_run_name(split, 0, number) for number in itertools.count()))
+    runs = scheduler.map(whole_run, ((name,) for name in names))
+    counts = [sum(block.documents for block in run.buckets) if run else 0 for run in runs]
+    return list(itertools.takewhile(bool, counts))
 
 
 def shuffled(scheduler: Scheduler, work: Work, split: str, pieces: list[Piece]) -> Iterator[Piece]:
@@ -119,32 +127,36 @@ def shuffled(scheduler: Scheduler, work: Work, split: str, pieces: list[Piece]) 
     run_tokens = max(1, tokens * RUN_BYTES // size)
 
     while done.number + 1 < len(done.bits):
-        groups = (
-            [pieces] if done.number < 0 else ([*map(Piece.of, blocks)] for blocks in _buckets(work, split, done))
-        )
         new = Round(done.number + 1, done.bits, done.durable, [])
-        for _ in scheduler.map(deal, _deals(work, split, groups, new, run_tokens)):
-            pass
-        work.save(f"shuffle-{split}", new, new.durable)
-        if done.number < 0:
-            spent = [piece.whole.file for piece in pieces if isinstance(piece.whole, Block)]
+        if new.number == 0:
+            deals, begun = itertools.tee(
+                _deals(work, split, [pieces], new, run_tokens, _first_runs(scheduler, work, split))
+            )
+            # Parts go as they are dealt, so that the next run takes their place in the page cache.
+            for _, (_, order) in zip(scheduler.map(deal, deals), begun, strict=True):
+                for piece in order.pieces:
+                    piece.release(work)
         else:
-            spent = [name + end for group in done.names(split) for name in group for end in ("", ".run")]
-        for name in spent:
+            groups = ([*map(Piece.of, blocks)] for blocks in _buckets(work, split, done))
+            for _ in scheduler.map(deal, _deals(work, split, groups, new, run_tokens, [])):
+                pass
+        work.save(f"shuffle-{split}", new, new.durable)
+        for name in itertools.chain.from_iterable(done.names(split)):
             work.remove(name)
+            work.remove(f"{name}.run")
         done = new
     for blocks in _buckets(work, split, done):
         yield Piece.of(Bucket(tuple(blocks), sum(b.documents for b in blocks), sum(b.tokens for b in blocks)))
 
 
 def _deals(
-    work: Work, split: str, groups: Iterable[list[Piece]], new: Round, run_tokens: int
+    work: Work, split: str, groups: Iterable[list[Piece]], new: Round, run_tokens: int, dealt: list[int]
 ) -> Iterator[tuple[str, Deal]]:
-    """A round's calls. Notes in `new` how many each group has."""
-    numbers, place, used = itertools.count(), 0, sum(new.bits[: new.number])
+    """A round's calls. Notes in `new` how many each group has. `dealt` is the first round's earlier runs."""
+    numbers, place, used = itertools.count(len(dealt)), sum(dealt), sum(new.bits[: new.number])
     for group in groups:
-        packer = Packer(work, run_tokens)
-        new.runs.append(0)
+        packer = Packer(work, run_tokens, skip=sum(dealt))
+        new.runs.append(len(dealt))
         for run in itertools.chain(*map(packer.add, group), packer.flush()):
             order = Deal(run, None if new.number else place, used, new.bits[new.number], new.durable)
             yield _run_name(split, new.number, next(numbers)), order

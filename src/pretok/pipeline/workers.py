@@ -1,14 +1,17 @@
 """Worker processes on this machine.
 
-They are new interpreters that talk over pipes. Unlike multiprocessing's, they need neither fork
-nor an importable `__main__`, so a plain script or a notebook can start them.
+They are new interpreters that talk over sockets. Unlike multiprocessing's, they need neither fork
+nor an importable `__main__`, so a plain script or a notebook can start them. Each has two lanes,
+so that it goes on encoding while a shard waits for the disk or the network.
 """
 
 import contextlib
 import gc
+import itertools
 import os
 import pickle
 import queue
+import socket
 import subprocess
 import sys
 import threading
@@ -22,89 +25,98 @@ from pretok.pipeline.scheduler import ATTEMPTS, Executor, Result, WorkerDied
 
 # One process for each core: the libraries within need no threads of their own.
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-BOOT = (
-    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; from pretok.pipeline.workers import serve; serve()"
-)
+BOOT = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; import pretok.pipeline.workers as w; w.serve(*{})"
 EARLY_WORKERS = 2  # They import while the driver plans. The rest start when there is work for them.
+LANES = COMPUTING, WAITING = range(2)
+Outcome = tuple[Any, BaseException | None]
 
 
 class _Worker:
     def __init__(self) -> None:
-        self.has_job = False
+        pairs = [socket.socketpair() for _ in LANES]
+        for end in itertools.chain(*pairs):
+            end.setblocking(True)  # whatever default timeout the caller's program has set
+        theirs = [end.fileno() for _, end in pairs]
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", BOOT, *map(str, sys.path)],
+            [sys.executable, "-P", "-c", BOOT.format(theirs), *map(str, sys.path)],
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            stdout=2,  # Whatever a library prints is no result.
+            pass_fds=theirs,
             env=os.environ | ONE_THREAD,
             start_new_session=True,  # Ctrl-C is for the driver alone.
         )
+        self.lanes: list[Any] = []
+        for ours, end in pairs:
+            with ours, end:
+                self.lanes.append(ours.makefile("rwb"))
+        self.unsent = threading.Lock()  # The lane that takes it sends the job.
 
-    def call(self, job: bytes, request: bytes) -> tuple[Any, BaseException | None]:
-        assert self.process.stdin and self.process.stdout
-        self.process.stdin.writelines([request] if self.has_job else [job, request])
-        self.process.stdin.flush()
-        self.has_job = True
-        outcome: tuple[Any, BaseException | None] = pickle.load(self.process.stdout)
+    def call(self, lane: int, job: bytes, request: bytes) -> Outcome:
+        assert self.process.stdin
+        if self.unsent.acquire(blocking=False):
+            self.process.stdin.write(job)
+            self.process.stdin.flush()
+        self.lanes[lane].write(request)
+        self.lanes[lane].flush()
+        outcome: Outcome = pickle.load(self.lanes[lane])
         return outcome
 
     def end(self) -> int:
         self.process.kill()
-        for pipe in filter(None, (self.process.stdin, self.process.stdout)):
-            with contextlib.suppress(OSError):
+        for pipe in filter(None, (self.process.stdin, *self.lanes)):
+            with contextlib.suppress(OSError, ValueError):
                 pipe.close()
         return self.process.wait()
 
 
 class Processes(Executor):
-    """A thread for each worker hands it calls, and replaces it if it dies."""
+    """A thread for each lane of each worker hands it calls, and replaces the worker if it dies."""
 
     def __init__(self, workers: int) -> None:
         self.workers, self._job = workers, b""
         self._lock = threading.Lock()
-        self._alive = {_Worker() for _ in range(min(workers, EARLY_WORKERS))}
-        self._spare = list(self._alive)
-        self._calls: queue.SimpleQueue[tuple[Future[Any], bytes] | None] = queue.SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self._open: set[Future[Any]] = set()
+        self._alive = {number: _Worker() for number in range(min(workers, EARLY_WORKERS))}
+        self._calls = [queue.SimpleQueue[tuple[Future[Any], bytes] | None]() for _ in LANES]
+        self._threads: list[list[threading.Thread]] = [[] for _ in LANES]
+        self._open: list[set[Future[Any]]] = [set() for _ in LANES]
 
     def start(self, job: Any) -> None:
         self._job = pickle.dumps(job)
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         future: Future[Result] = Future()
-        self._open.add(future)
-        self._calls.put((future, pickle.dumps((function, arguments))))
-        if len(self._threads) < min(self.workers, len(self._open)):
-            self._threads.append(threading.Thread(target=self._attend, daemon=True))
-            self._threads[-1].start()
+        lane = WAITING if hasattr(function, "mostly_waits") else COMPUTING
+        self._open[lane].add(future)
+        self._calls[lane].put((future, pickle.dumps((function, arguments))))
+        if len(threads := self._threads[lane]) < min(self.workers, len(self._open[lane])):
+            threads.append(threading.Thread(target=self._attend, args=(len(threads), lane), daemon=True))
+            threads[-1].start()
         return future
 
-    def _attend(self) -> None:
-        worker = None
-        for future, request in iter(self._calls.get, None):
-            result, error = None, None
-            for _ in range(ATTEMPTS):
+    def _attend(self, number: int, lane: int) -> None:
+        for future, request in iter(self._calls[lane].get, None):
+            result, error, worker = None, None, None
+            # A call that waits outlasts one that keeps killing their worker, so that the error names the right one.
+            for _ in range(ATTEMPTS * (2 if lane == WAITING else 1)):
                 try:
                     with self._lock:
-                        if future not in self._open:
+                        if future not in self._open[lane]:
                             break
-                        if worker is None or worker not in self._alive:
-                            worker = self._spare.pop() if self._spare else _Worker()
-                            self._alive.add(worker)
-                    result, error = worker.call(self._job, request)
+                        worker = self._alive[number] = self._alive.get(number) or _Worker()
+                    result, error = worker.call(lane, self._job, request)
                     break
                 except Exception as failure:  # Whatever went wrong, the future must end.
                     with self._lock:
-                        self._alive.discard(worker)
+                        if worker and self._alive.get(number) is worker:
+                            del self._alive[number]
                     code = worker.end() if worker else 0
                     error = WorkerDied(f"signal {-code}" if code < 0 else f"exit code {code}" if code else failure)
-            self._open.discard(future)
+            self._open[lane].discard(future)
             future.set_exception(error) if error else future.set_result(result)
 
     def abandon(self) -> None:
         with self._lock:
-            self._open.clear()
-            doomed, self._alive, self._spare = self._alive, set(), []
+            doomed, self._alive, self._open = list(self._alive.values()), {}, [set() for _ in LANES]
         for worker in doomed:
             worker.process.kill()
         for worker in doomed:
@@ -112,44 +124,49 @@ class Processes(Executor):
 
     def close(self) -> None:
         self.abandon()
-        for _ in self._threads:
-            self._calls.put(None)
-        for thread in self._threads:
-            thread.join()
+        for calls, threads in zip(self._calls, self._threads, strict=True):
+            for _ in threads:
+                calls.put(None)
+            for thread in threads:
+                thread.join()
 
 
-def serve() -> None:
-    """A worker's life: take the job, then answer calls until the driver's end of the pipe closes."""
-    answers, requests = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[Any]()
-    os.dup2(2, 1)  # Whatever a library prints must not pass for an answer.
+def serve(computing: int, waiting: int) -> None:
+    """A worker's life: take the job, then answer calls until the driver is gone."""
     import pretok.pipeline.parts  # noqa: F401
 
     gc.freeze()  # Collecting among what imports make is a tenth of their time, and finds nothing.
     gc.enable()
 
-    def listen() -> None:
+    def or_die(action: Callable[..., object], *arguments: Any) -> None:
         try:
-            while True:
-                requests.put(pickle.load(sys.stdin.buffer))
-        except (EOFError, pickle.UnpicklingError):
+            action(*arguments)
+        except (EOFError, ConnectionError, pickle.UnpicklingError):
             pass
         except BaseException:
             traceback.print_exc()
-        os._exit(1)  # The driver is gone, however it ended: so is this worker, even in mid-task.
+        os._exit(1)
 
-    threading.Thread(target=listen, daemon=True).start()
-    job = requests.get()
-    while True:
-        function, arguments = requests.get()
-        outcome: tuple[Any, BaseException | None]
-        try:
-            outcome = function(job, *arguments), None
-        except (PretokError, OSError, MemoryError) as error:
-            outcome = None, error
-        except Exception:
-            outcome = None, RuntimeError(f"in a worker:\n{traceback.format_exc()}")
-        try:
+    def work() -> None:
+        job = pickle.load(sys.stdin.buffer)
+        # Stdin closes when the driver ends, however it does. So does this worker, even in mid-call.
+        threading.Thread(target=or_die, args=(sys.stdin.buffer.read,)).start()
+        threading.Thread(target=or_die, args=(_answer, waiting, job)).start()
+        _answer(computing, job)
+
+    or_die(work)
+
+
+def _answer(descriptor: int, job: Any) -> None:
+    with open(descriptor, "rb") as requests, open(descriptor, "wb", closefd=False) as answers:
+        while True:
+            function, arguments = pickle.load(requests)
+            outcome: Outcome
+            try:
+                outcome = function(job, *arguments), None
+            except (PretokError, OSError, MemoryError) as error:
+                outcome = None, error
+            except Exception:
+                outcome = None, RuntimeError(f"in a worker:\n{traceback.format_exc()}")
             pickle.dump(outcome, answers)
             answers.flush()
-        except BrokenPipeError:
-            os._exit(1)

@@ -14,7 +14,7 @@ from pretok.documents import Texts, holds_text
 from pretok.sources.files import BATCH_BYTES, BadFile, Batch, File, Span, no_field
 from pretok.sources.streams import REMOTE_READ, open_file
 
-MOST_ROWS = 1 << 14
+MOST_ROWS = 1 << 15
 CHAT_ROWS = 512
 FILE_MAGIC = b"ARROW1"
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"

@@ -11,7 +11,7 @@ from pretok.documents import Texts
 from pretok.errors import printable
 from pretok.sources import files
 from pretok.sources.files import BATCH_BYTES, BadFile, Batch, Span, no_field, too_large
-from pretok.sources.streams import Blocks, split_records
+from pretok.sources.streams import Blocks, split_at, split_records
 
 log = logging.getLogger(__name__)
 HEADER_WITHIN = 20  # lines
@@ -61,8 +61,7 @@ def _lines(blocks: Blocks) -> Iterator[str]:
     """Bytes that are not UTF-8 pass through, to be reported with their record."""
 
     def split(data: bytes) -> list[bytes]:
-        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
-        return [data[:end], data[end:]] if end else [data]
+        return split_at(data, max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)))
 
     for (chunk,), _ in split_records(blocks, split):
         yield from io.StringIO(chunk.decode("utf-8", "surrogateescape"), newline="")

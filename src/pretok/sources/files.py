@@ -9,7 +9,7 @@ import msgspec
 
 from pretok.errors import PretokError
 
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 2 << 20
 MAX_DOCUMENT_BYTES = 256 << 20
 
 

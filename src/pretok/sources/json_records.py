@@ -1,6 +1,7 @@
 """JSON Lines, and a JSON array of records."""
 
 import functools
+import io
 import itertools
 import json
 import operator
@@ -13,7 +14,7 @@ import msgspec
 from pretok.config import Source
 from pretok.documents import Texts, repair
 from pretok.sources.files import BadFile, Batch, Span, no_field, not_utf8, too_large
-from pretok.sources.streams import Blocks, split_records
+from pretok.sources.streams import Blocks, split_at, split_records
 
 MAX_ARRAY_BYTES = 1 << 30
 ARRAY_BATCH = 256
@@ -108,18 +109,21 @@ def _read_lines(blocks: Blocks, field: str, chat: bool) -> Iterator[Batch]:
     decode, value_of, lenient = _line_readers(field, chat)
     done = 0
     try:
-        for lines, ended in split_records(blocks, lambda data: data.split(b"\n")):
-            if not ended and _is_cut_short(lines[0]):
+        for (text,), ended in split_records(blocks, lambda data: split_at(data, data.rfind(b"\n"))):
+            if not ended and _is_cut_short(text):
                 raise BadFile("the file ends within a record: it is cut short", done + 1)
-            places: Sequence[int] = range(done + 1, done + 1 + len(lines))
-            done += len(lines)
-            batch = Batch(None, places, done, blocks.take_stored(), "line")
-            try:
-                values = map(value_of, map(decode, lines))
-                batch.values = list(values) if chat else Texts.from_bytes(list(map(str.encode, values)))
+            batch = Batch(None, (), done, blocks.take_stored(), "line")
+            try:  # One record at a time, so that each takes the memory of the last.
+                records = map(value_of, map(decode, io.BytesIO(text)))
+                batch.values = list(records) if chat else Texts.from_bytes(map(str.encode, records))
+                batch.end += len(batch.values)
+                batch.places = range(done + 1, batch.end + 1)
             except (ValueError, TypeError, RecursionError):  # a blank line, a null, or something bad
-                batch.places = [place for place, line in zip(places, lines, strict=True) if line.strip()]
+                lines = text.removesuffix(b"\n").split(b"\n")
+                batch.end += len(lines)
+                batch.places = [place for place, line in enumerate(lines, done + 1) if line.strip()]
                 batch_of(list(filter(bytes.strip, lines)), lenient, chat, batch)
+            done = batch.end
             yield batch
     except OverflowError:
         raise too_large(done + 1) from None

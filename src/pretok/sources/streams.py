@@ -153,6 +153,11 @@ def _transcode(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         raise BadFile(f"not {encoding} ({error}); name the file's own `encoding`", lines) from None
 
 
+def split_at(data: bytes, last: int) -> list[bytes]:
+    """For `split_records`: all up to and with the byte at `last` as one record, unless that is -1."""
+    return [data] if last < 0 else [data[: last + 1], data[last + 1 :]]
+
+
 def split_records(
     blocks: Iterable[bytes], split: Callable[[bytes], list[bytes]]
 ) -> Iterator[tuple[list[bytes], bool]]:

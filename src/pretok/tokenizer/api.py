@@ -15,10 +15,12 @@ from pretok.errors import ConfigError, suggest
 from pretok.tokenizer import reference
 from pretok.tokenizer.backends import Backend, Compiled, Encoded, Tiktoken
 from pretok.tokenizer.chat import ChatEncoder
-from pretok.tokenizer.engine.layout import NO_MARKER, SHORT_TEXT
+from pretok.tokenizer.engine.encoder import spell
+from pretok.tokenizer.engine.layout import NO_MARKER, PADDING, SHORT_TEXT
 from pretok.tokenizer.presets import Rules
 
 STRINGS_AT_ONCE = 256
+FEW_IDS = 500
 NO_MARKERS: tuple[Any, Any] = (None, None)
 
 
@@ -181,7 +183,7 @@ class Tokenizer:
 
     @functools.cached_property
     def _spellings(self) -> Texts:
-        return Texts.from_bytes([self.tokens.get(id_, b"") for id_ in range(self.vocab_size)])
+        return Texts.from_bytes([*(self.tokens.get(id_, b"") for id_ in range(self.vocab_size)), bytes(PADDING)])
 
     @functools.cached_property
     def _is_special(self) -> NDArray[np.bool_]:
@@ -229,7 +231,17 @@ class Tokenizer:
         return ids[~self._is_special[ids]] if skip_special else ids
 
     def _decode(self, given: ArrayLike, skip_special: bool, stop_at_eos: bool) -> Any:
+        if (
+            self._compiled
+            and isinstance(given, list)
+            and len(given) < FEW_IDS
+            and not (skip_special or stop_at_eos)
+        ):
+            try:  # For a few ids, this is over before NumPy has begun.
+                return b"".join(map(self.tokens.__getitem__, given))
+            except (KeyError, TypeError):
+                pass  # What is wrong is said below.
         ids = self._select(given, skip_special, stop_at_eos)
         if (text := self.backend.decode(ids)) is not None:
             return text.encode()
-        return Texts.from_arrow(self._spellings.to_arrow().take(to_arrow(ids))).bytes().data
+        return spell(ids, self._spellings).data

@@ -38,6 +38,16 @@ def rewrite_breaks(texts: Texts) -> Texts:
     return Texts(data, offsets)
 
 
+def spell(ids: NDArray[Any], spellings: Texts) -> NDArray[np.uint8]:
+    """The bytes of ids that are known to be in range. The spellings' data must end in PADDING."""
+    ids, size = np.ascontiguousarray(ids, np.uint32), 8 * len(ids)  # Nearly any text fits at the first try.
+    while True:
+        text = np.empty(size + PADDING, np.uint8)
+        if (needed := call("spell", ids, spellings.data, spellings.offsets, text)) <= size:
+            return text[:needed]
+        size = needed
+
+
 class Encoder:
     """Tables, a cache and working memory, for one thread at a time."""
 

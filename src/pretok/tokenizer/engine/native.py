@@ -19,7 +19,8 @@ import xxhash
 from pretok.cache import cached
 
 log = logging.getLogger(__name__)
-ENTRIES = {"stage": 10, "rewrite_breaks": 8, "encode": 11, "encode_short": 5, "whole_hash": 3}  # arguments
+# How many arguments each takes.
+ENTRIES = {"stage": 10, "rewrite_breaks": 8, "encode": 11, "encode_short": 5, "whole_hash": 3, "spell": 8}
 
 
 @functools.cache

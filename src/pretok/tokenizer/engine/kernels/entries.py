@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import cfunc, types
 
-from pretok.tokenizer.engine.kernels import encoding, merging, staging
+from pretok.tokenizer.engine.kernels import encoding, merging, spelling, staging
 from pretok.tokenizer.engine.kernels.intrinsics import OPTIONS, copy, part, size_of
 from pretok.tokenizer.engine.kernels.memory import BufferType, StateType
 from pretok.tokenizer.engine.layout import DOCUMENT_END, PADDING, Array, State
@@ -37,5 +37,6 @@ def compile_all() -> dict[str, Any]:
         encode: (STATE, BYTES, IDS, LONGS, LONGS, INTEGER, INTEGER),
         encode_short: (STATE, BYTES, INTEGER, INTEGER),
         whole_hash: (STATE, BYTES),
+        spelling.spell: (IDS, BYTES, LONGS, BYTES),
     }
     return {entry.__name__: cfunc(INTEGER(*kinds), **OPTIONS)(entry) for entry, kinds in signatures.items()}

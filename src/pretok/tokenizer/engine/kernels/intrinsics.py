@@ -179,8 +179,8 @@ def hash_eight(builder: Any, slots: Buffer, at: Any, vectors: Buffer, index: Any
         products = builder.mul(builder.sext(lanes, wide), wide(list(LANE_WEIGHTS)))
         sums.append(add(products, products, list(range(0, 16, 2)), 1))
     for _ in range(2):  # within each half of a vector
-        sums = [add(*pair, [0, 2, 8, 10, 4, 6, 12, 14], 1) for pair in zip(sums[::2], sums[1::2], strict=True)]
-    mixed = builder.mul(add(*sums, [0, 1, 2, 3, 8, 9, 10, 11], 4), words(MIX_WORD))
+        sums = [add(sums[n], sums[n + 1], [0, 2, 8, 10, 4, 6, 12, 14], 1) for n in range(0, len(sums), 2)]
+    mixed = builder.mul(add(sums[0], sums[1], [0, 1, 2, 3, 8, 9, 10, 11], 4), words(MIX_WORD))
     top = builder.lshr(mixed, _everywhere(builder, builder.sub(LONG(32), bits), words))
     builder.store(builder.mul(top, _everywhere(builder, scale, words)), slots.at(at, words), align=1)
 
