@@ -1,7 +1,6 @@
 """JSON Lines, and a JSON array of records."""
 
 import functools
-import io
 import itertools
 import json
 import operator
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from pretok.config import Source
 from pretok.documents import Texts, repair
@@ -18,6 +18,7 @@ from pretok.sources.streams import Blocks, split_at, split_records
 
 MAX_ARRAY_BYTES = 1 << 30
 ARRAY_BATCH = 256
+LINES_AT_ONCE = 1024  # few enough that their objects stay in the processor's cache
 JSON_NAMES = {dict: "an object", list: "a list", bool: "true or false", int: "a number", float: "a number"}
 
 
@@ -62,22 +63,17 @@ def batch_of(records: Sequence[Any], get: Callable[[Any], Any], chat: bool, batc
 
 
 @functools.cache
-def _line_readers(
-    field: str, chat: bool
-) -> tuple[Callable[[Any], Any], Callable[[Any], Any], Callable[[bytes], Any]]:
+def _line_readers(field: str, chat: bool) -> tuple[Any, Callable[[Any], Any], Callable[[bytes], Any]]:
     """A fast decoder that skips other fields, what takes the value from its result, and a lenient reader."""
     shape: Any = Any if chat else str | None
     names = field.split(".")
     for name in reversed(names):
         shape = msgspec.defstruct("Record", [("value", shape)], rename={"value": name}, gc=False)
-    decode, value_of = (
-        msgspec.json.Decoder(shape).decode,
-        operator.attrgetter(".".join(["value"] * len(names))),
-    )
+    decoder, value_of = msgspec.json.Decoder(shape), operator.attrgetter(".".join(["value"] * len(names)))
 
     def lenient(line: bytes) -> Any:
         try:
-            return value_of(decode(line))
+            return value_of(decoder.decode(line))
         except (ValueError, RecursionError):
             pass  # Python's json takes NaN and lone surrogates, as it writes them, and explains the rest.
         try:
@@ -92,7 +88,7 @@ def _line_readers(
                 hint = "if the file is UTF-16, say so with `encoding`"
             raise ValueError(f"invalid JSON ({error.msg}, column {error.colno}); {hint}") from None
 
-    return decode, value_of, lenient
+    return decoder, value_of, lenient
 
 
 def read_json(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
@@ -106,15 +102,15 @@ def read_json(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
 
 
 def _read_lines(blocks: Blocks, field: str, chat: bool) -> Iterator[Batch]:
-    decode, value_of, lenient = _line_readers(field, chat)
+    decoder, value_of, lenient = _line_readers(field, chat)
     done = 0
     try:
         for (text,), ended in split_records(blocks, lambda data: split_at(data, data.rfind(b"\n"))):
             if not ended and _is_cut_short(text):
                 raise BadFile("the file ends within a record: it is cut short", done + 1)
             batch = Batch(None, (), done, blocks.take_stored(), "line")
-            try:  # One record at a time, so that each takes the memory of the last.
-                records = map(value_of, map(decode, io.BytesIO(text)))
+            try:
+                records = map(value_of, itertools.chain.from_iterable(_decode_lines(text, decoder)))
                 batch.values = list(records) if chat else Texts.from_bytes(map(str.encode, records))
                 batch.end += len(batch.values)
                 batch.places = range(done + 1, batch.end + 1)
@@ -127,6 +123,25 @@ def _read_lines(blocks: Blocks, field: str, chat: bool) -> Iterator[Batch]:
             yield batch
     except OverflowError:
         raise too_large(done + 1) from None
+
+
+def _decode_lines(text: bytes, decoder: Any) -> Iterator[list[Any]]:
+    """The records of lines that are one record each. Anything else is a ValueError.
+
+    msgspec takes any whitespace between records. But no JSON value holds a `}` and then a `{`, so where
+    lines meet in that way and there are as many records as lines, each line is a record.
+    """
+    data = np.frombuffer(text, np.uint8)
+    breaks = np.flatnonzero(data[:-1] == ord("\n"))
+    before = data[breaks - 1 - (data[breaks - 1] == ord("\r"))]
+    if (before != ord("}")).any() or (data[breaks + 1] != ord("{")).any():
+        raise ValueError
+    edges = np.r_[0, breaks, len(data)]
+    for first in range(0, len(edges) - 1, LINES_AT_ONCE):
+        some = edges[first : first + LINES_AT_ONCE + 1]
+        if len(records := decoder.decode_lines(data.data[some[0] : some[-1]])) != len(some) - 1:
+            raise ValueError
+        yield records
 
 
 def _is_cut_short(line: bytes) -> bool:
