@@ -124,3 +124,8 @@ def test_the_mask_survives_shuffling_converting_and_loading():
     batches = list(pretok.Loader("mixed", 50, 4, shuffle=False))
     trained = [id_ for batch in batches for id_ in batch.targets[batch.loss_mask == 1].tolist()]
     assert trained == [id_ for ids, mask in mixed for id_, bit in zip(ids, mask, strict=True) if bit]
+
+
+def test_train_on_takes_sharegpts_names_and_doubts_others(capsys):
+    chat(write("in.jsonl", jsonl([HELLO], "messages")), chat={"train_on": ["human, gpt", "sytsem"]})
+    assert pretok.open("out").loss_mask(0)[1:-1].all() and "did you mean 'system'" in capsys.readouterr().err

@@ -61,6 +61,7 @@ def test_s3_output_with_the_other_commands(s3, job, monkeypatch):
     assert objects(s3, "out") == contents("local", "**/*")
     cli("verify", url, "--source")
     assert cli("inspect", url).stdout == cli("inspect", "local").stdout
+    assert "a new folder" in cli("convert", url, url.replace("s3:", "s3a:"), "--overwrite", code=2).stderr
     cli("convert", url, f"{s3.root}/arrow", "format=arrow")
     cli("convert", f"{s3.root}/arrow", "back", "format=npy")
     assert contents("back") == contents("local")

@@ -112,3 +112,11 @@ def test_thousands_of_shards_need_no_descriptors():
         assert len(kept) == 2000 and Loader("out", 512, 64)[0].inputs.shape == (64, 512)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_pass_restored_at_its_end_starts_again(in_process):
+    run(write("in.jsonl", jsonl(make_texts(20))), "short")
+    first, second = (pretok.Loader("short", 16, shuffle=False) for _ in range(2))
+    steps = len(list(first))
+    second.load_state_dict(first.state_dict())
+    assert [len(list(second)) for _ in range(2)] == [0, steps]

@@ -148,3 +148,18 @@ def test_a_flaky_hub_never_costs_a_document(hub, kind):
     hub.trouble = trouble
     from_hub("on_error=skip")
     assert decoded() == TEXTS and next(count) > 3
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "options"),
+    [
+        ("a.csv", "1,NA\n2,007\n", {"column_names": ["id", "text"]}),
+        ("a.csv", "id^text\n1^NA\n2^007\n", {"sep": "^"}),
+        ("a.txt", "\ufeffNA\n007\n", {}),
+    ],
+)
+def test_text_from_the_hub_is_not_altered(hub, name, data, options):
+    readme = card({"config_name": "default", "data_files": name, **options})
+    hub.repos["org/data"] = [{"README.md": readme, name: data.encode()}]
+    from_hub()
+    assert decoded() == ["NA", "007"]

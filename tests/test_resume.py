@@ -219,7 +219,10 @@ def is_gone(process):
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_signals_and_the_lock(big_input, number, code):
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     driver = psutil.Popen(command(*big_input, "output=out"), stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, before)
     wait_for(lambda: list(Path("out/.pretok").glob("*.train")))
     driver.suspend()
     assert "another run is writing" in cli(*big_input, "output=out", code=1).stderr
@@ -263,3 +266,41 @@ def test_a_task_that_runs_twice_at_once(big_input, monkeypatch):
     cli(*big_input, "output=clean")
     run(big_input[1].removeprefix("input="), shard_tokens="2M", validation=0.01, workers=4)
     assert contents("out", "train/*") == contents("clean", "train/*")
+
+
+@pytest.mark.parametrize("files", [40, 110])
+def test_touched_input_keeps_the_work_of_a_shuffle(encoded, files):
+    write("in.jsonl", jsonl(TEXTS))
+    stop_after(files, "in.jsonl", shuffle=True, shard_tokens=1000)
+    os.utime("in.jsonl", (1, 1))
+    encoded.clear()
+    run("in.jsonl", shuffle=True, shard_tokens=1000)
+    assert sum(encoded) < len(TEXTS) - 300 and sorted(decoded()) == sorted(TEXTS)
+
+
+def test_a_shuffle_that_is_cut_survives_damage_and_changes_past_the_cut(encoded):
+    write("in/a.jsonl", jsonl(TEXTS[:600]))
+    write("in/b.jsonl", jsonl(TEXTS[600:]))
+    config = {"shuffle": True, "max_tokens": 10_000, "shard_tokens": 500}
+    run("in", "clean", **config)
+    while not inodes():
+        stop_after(15, "in", **config)
+    for part in Path("out/.pretok").glob("*.train"):
+        part.write_bytes(b"")
+    write("in/b.jsonl", jsonl(TEXTS[700:]))
+    run("in", **config)
+    assert contents("out") == contents("clean")
+
+
+def test_a_touched_file_with_a_bad_line_past_the_cut(encoded):
+    write("in.jsonl", jsonl(TEXTS[:5]) + b"bad\n" + jsonl(TEXTS))
+    manifest = run("in.jsonl", max_tokens=150)
+    os.utime("in.jsonl", (1, 1))
+    assert run("in.jsonl", max_tokens=150) == manifest
+
+
+def test_overwrite_leaves_a_file_named_like_a_split(in_process):
+    run(write("in.jsonl", jsonl("ab")))
+    write("out/validation", "notes")
+    run("in.jsonl", overwrite=True)
+    assert Path("out/validation").read_bytes() == b"notes"

@@ -260,3 +260,44 @@ def test_an_ascii_locale_and_a_lone_compressed_file():
 def test_a_record_is_a_line_even_where_the_counts_agree(in_process):
     write("in.jsonl", '{"text": "a"}{"text": "b"}\n{"text": "c", "more": {}\n}\n{"text": "d"}\n')
     assert run("in.jsonl", on_error="skip")["counts"]["bad"] == 3 and decoded() == ["d"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "keys", "expected"),
+    [
+        ("a.tsv", 'id\ttext\n1\t"open\n2\tinch 5"\n', {"quoted": False}, ['"open', 'inch 5"']),
+        ("a.tsv", 'id\ttext\n1\t"open\n2\tinch 5"\n', {"quoted": True}, ["open\n2\tinch 5"]),
+        ("a.csv", 'id, text\n1, "a, b"\n  \n2, c\n', {}, ["a, b", "c"]),
+        ("a.txt", "a\n---\nb\n---", {"separator": "\n---\n"}, ["a", "b"]),
+        ("a.txt", "a\fb", {"separator": "\\f"}, ["a", "b"]),
+        ("notice.2024.jsonl", jsonl("a"), {}, ["a"]),
+    ],
+)
+def test_files_as_people_write_them(name, data, keys, expected):
+    write(f"in/{name}", data)
+    run({"path": "in", **keys})
+    assert decoded() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "keys", "message"),
+    [
+        ("a.tsv", 'id\ttext\n1\t"open\n2\tinch 5"\n', {}, "line 2: a quote joins lines"),
+        ("a.csv", "id,body,kind\n1,a,text\n2,b,html\n", {}, "no field 'text'"),
+        ("a.csv", "id,text,more\n1,a,b\n2,hal", {}, "line 3: .* cut short"),
+        ("a.jsonl", '{"text": "a"}\n{"score": NaN, "text": "hal', {}, "line 2: .* cut short"),
+        ("a.jsonl", '{"text": "a"}\n{"text": "hal\0\0\0', {}, "line 2: .* cut short"),
+        ("a.jsonl", gzip.compress(jsonl("ab")), {}, "is compressed"),
+        ("a.txt", "a\rb\r", {"separator": "\n"}, "carriage return"),
+    ],
+)
+def test_what_skipping_must_not_hide(name, data, keys, message):
+    with pytest.raises(PretokError, match=message):
+        run({"path": write(name, data), **keys}, on_error="skip")
+
+
+def test_a_file_that_may_be_data_is_not_passed_over_in_silence(capsys):
+    for name in ("a.txt", "notice.txt", "README.md"):
+        write(f"in/{name}", name)
+    run("in")
+    assert decoded() == ["a.txt"] and capsys.readouterr().err.endswith(": in/notice.txt\n")

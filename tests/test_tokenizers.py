@@ -242,3 +242,17 @@ def test_commands():
     assert all(name in listed for name in PRESETS) and "128256" in listed
     cli("export", "gpt2", "gpt2.tiktoken", "--to", "tiktoken")
     assert hashlib.sha256(Path("gpt2.tiktoken").read_bytes()).hexdigest() == PRESETS["gpt2"].sha256
+
+
+def test_text_that_a_pattern_would_drop_is_a_bad_record(cl100k_file, in_process):
+    config = {"tokenizer": {"file": cl100k_file, "pattern": "[ACGT]+"}, "eos": False}
+    write("in.jsonl", jsonl(["ACGT", "AC GT", "T"]))
+    with pytest.raises(PretokError, match=r"in\.jsonl, line 2: the pattern does not match"):
+        run("in.jsonl", **config)
+    assert run("in.jsonl", on_error="skip", **config)["counts"]["written"] == 2
+
+
+def test_another_models_config_names_no_eos():
+    write("own/tokenizer.json", pretok.load_tokenizer({"hf": "EleutherAI/pythia-70m"}).backend.definition)
+    write("own/config.json", '{"eos_token_id": 50256}')
+    assert pretok.load_tokenizer({"hf": "own"}).eos_id is None

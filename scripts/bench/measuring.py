@@ -58,7 +58,8 @@ class Bench:
         """A contender for `pretok run`, by default on the whole corpus with cl100k_base."""
         inputs, output = ", ".join(map(str, self.corpus)), self.scratch / output
         defaults = [f"input=[{inputs}]", "tokenizer=cl100k_base", f"workers={self.workers}", f"output={output}"]
-        return self.process(PRETOK, "run", "--quiet", *defaults, *settings, output=output, **options)
+        latest = {setting.partition("=")[0]: setting for setting in (*defaults, *settings)}
+        return self.process(PRETOK, "run", "--quiet", *latest.values(), output=output, **options)
 
     def peer(self, name, vocabulary, paths=None):
         script, output = Path(__file__).with_name("peers.py"), self.scratch / name

@@ -23,13 +23,14 @@ quiet_option = click.option("--quiet", "-q", is_flag=True, help="Print only warn
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        caution = "\nTo keep any work done so far, leave out --overwrite." if "--overwrite" in ctx.args else ""
         try:
             return super().invoke(ctx)
         except PretokError as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(f"Error: {error}" + (caution if "resume" in str(error) else ""), err=True)
             sys.exit(error.exit_code)
         except KeyboardInterrupt:
-            click.echo("Interrupted. The same command goes on from here.", err=True)
+            click.echo("Interrupted. Running again resumes." + caution, err=True)
             sys.exit(130)
 
 

@@ -75,7 +75,7 @@ def one_of(*choices: str) -> Check:
 def encoding(value: Any, key: str) -> str | None:
     try:
         "".encode(text(value, key))
-    except LookupError:
+    except (LookupError, UnicodeError):
         raise wrong(key, "a text encoding, such as latin-1 or utf-16", value) from None
     name = codecs.lookup(value).name
     return None if name in ("utf-8", "utf-8-sig") else name
@@ -83,7 +83,7 @@ def encoding(value: Any, key: str) -> str | None:
 
 def separator(value: Any, key: str) -> str:
     """Shells and unquoted YAML leave escapes as they were typed."""
-    return text(value, key).replace("\\n", "\n").replace("\\t", "\t").replace("\\r", "\r")
+    return re.sub(r"\\([nrtf0])", lambda escape: "\n\r\t\f\0"["nrtf0".index(escape[1])], text(value, key))
 
 
 def special_tokens(value: Any, key: str) -> tuple[str, ...] | dict[str, int]:
@@ -139,6 +139,7 @@ class Source:
     type: str | None = key(one_of(*FILE_TYPES))
     encoding: str | None = key(encoding)
     separator: str | None = key(separator)
+    quoted: bool | None = key(flag)
     rows: Any = None  # a Dataset or IterableDataset object
 
 
@@ -150,6 +151,8 @@ def source(value: Any, name: str) -> Source:
         datasets = sys.modules.get("datasets")
         return datasets is not None and isinstance(thing, datasets.Dataset | datasets.IterableDataset)
 
+    if isinstance(value, Mapping) and "dataset" not in value and any(map(is_dataset, value.values())):
+        raise ConfigError(f"{name}: choose one split of the dataset, from {', '.join(map(str, value))}")
     if is_dataset(value):
         value = {"dataset": value}
     elif not isinstance(value, Mapping):
@@ -160,9 +163,9 @@ def source(value: Any, name: str) -> Source:
         return dataclasses.replace(found, rows=value["dataset"])
     found = section(Source, value, name)
     if found.path:
-        only(found, name, "path", ["field", "type", "encoding", "separator"])
+        only(found, name, "path", ["field", "type", "encoding", "separator", "quoted"])
     elif found.dataset:
-        only(found, name, "dataset", ["field", "name", "split", "revision", "data_files"])
+        only(found, name, "dataset", ["field", "name", "split", "revision", "data_files", "encoding", "quoted"])
     else:
         raise ConfigError(f"{name}: a source needs a path or a dataset")
     return found

@@ -1,5 +1,6 @@
 """Reads a YAML config, and applies KEY=VALUE overrides to it."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,6 +9,7 @@ import yaml
 
 from pretok.errors import ConfigError
 
+log = logging.getLogger(__name__)
 MAX_BYTES = 16 << 20
 # What a plain value stands for, when an override reaches into it: `input.field=body` after `input=data`.
 SHORTHANDS = {"input": "path", "tokenizer": "preset"}
@@ -31,8 +33,12 @@ for _tag in ("bool", "int", "float", "timestamp", "value"):
 
 def read_config(config: str | os.PathLike[str] | Mapping[str, Any] | None, overrides: Iterable[str] = ()) -> Any:
     given = dict(config or {}) if config is None or isinstance(config, Mapping) else _read_file(os.fspath(config))
+    has_input = False
     for override in overrides:
         path, equals, value = override.partition("=")
+        if path == "input" and has_input:
+            log.warning("Only the last input= counts; for several sources, write 'input=[first, second]'.")
+        has_input |= path == "input"
         if not equals or not path:
             raise ConfigError(f"expected KEY=VALUE, but got {override!r}")
         given = _set(given, path.split("."), parse_value(value), None, path)
@@ -62,7 +68,8 @@ def _read_file(path: str) -> dict[str, Any]:
         raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None
+        hint = "; put quotes around a value that starts with *" if "alias" in str(error) else ""
+        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{path}, byte {error.position}: {error.reason}; save the config as UTF-8") from None
     if not isinstance(given, dict | None):

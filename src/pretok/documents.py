@@ -120,6 +120,9 @@ class Texts:
             return self
         return Texts(take(self.data, self.offsets, np.flatnonzero(wanted)), offsets_of(lengths * wanted))
 
+    def without(self, rows: Iterable[int]) -> "Texts":
+        return self.keeping(np.isin(np.arange(len(self)), list(rows), invert=True))
+
     def without_empty(self) -> "Texts":
         return Texts(self.data, self.offsets[np.append(True, np.diff(self.offsets) > 0)])
 

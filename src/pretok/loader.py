@@ -88,6 +88,7 @@ class Loader:
         )
         self._start = 0  # the position of step 0
         self._steps = 0  # taken by iterating
+        self._has_iterated = False
         self._count = np.arange(self.seq_len)
 
     def __len__(self) -> int:
@@ -97,8 +98,9 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         """Goes on where the last iteration stopped. A pass that has ended starts again."""
-        if self._steps and self._steps >= len(self):
+        if self._has_iterated and self._steps >= len(self):
             self._start = self._steps = 0
+        self._has_iterated = True
         while self._steps < len(self):
             batch = self[self._steps]
             self._steps += 1
@@ -149,7 +151,7 @@ class Loader:
             raise ConfigError(f"this pretok cannot read a loader state of version {state.get('version')}")
         if state["fingerprint"] != self._fingerprint:
             raise ConfigError("the state is of a loader with other data, weights, seq_len, seed or shuffle")
-        self._start, self._steps = operator.index(state["position"]), 0
+        self._start, self._steps, self._has_iterated = operator.index(state["position"]), 0, False
 
 
 def _vocabulary(corpus: Corpus) -> list[Any]:

@@ -83,6 +83,9 @@ class Manifest(Plan, kw_only=True):
     splits: dict[str, Split]
     other_files: list[Stored]
 
+    def filled_splits(self) -> dict[str, Split]:
+        return {name: split for name, split in self.splits.items() if split.shards}
+
     def files(self) -> Iterator[Stored]:
         for split in self.splits.values():
             for shard in split.shards:

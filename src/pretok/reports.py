@@ -10,7 +10,7 @@ from pretok import formats
 from pretok.corpus import Corpus
 from pretok.errors import printable
 from pretok.manifest import SKIPPED, Manifest
-from pretok.storage import Folder
+from pretok.storage import Folder, LocalFolder
 from pretok.units import duration, metric, plural
 
 if TYPE_CHECKING:
@@ -55,9 +55,10 @@ def summary(folder: Folder, manifest: Manifest, seconds: float | None) -> str:
         if seconds is None
         else f"Wrote {name} in {duration(seconds)}."
     )
-    return "\n".join(
-        [outcome, *_splits_and_records(manifest), formats.BY_NAME[manifest.format].usage(name, manifest)]
-    )
+    local = isinstance(folder, LocalFolder)
+    usage = formats.BY_NAME[manifest.format].usage(name if local else "FOLDER", manifest)
+    copying = [] if local else ["To train on it, copy it to a local FOLDER."]
+    return "\n".join([outcome, *_splits_and_records(manifest), *copying, usage])
 
 
 def dry_run(estimate: "Estimate") -> str:

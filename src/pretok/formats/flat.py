@@ -101,9 +101,9 @@ class Megatron(Flat):
     def usage(self, folder: str, manifest: Manifest) -> str:
         # Megatron refuses --data-path beside a path for each split.
         flags = {"train": "--train-data-path", "validation": "--valid-data-path"}
-        held_out = "validation" in manifest.splits
+        held_out = "validation" in manifest.filled_splits()
         words = []
-        for name, split in manifest.splits.items():
+        for name, split in manifest.filled_splits().items():
             words.append(flags[name] if held_out else "--data-path")
             if len(split.shards) > 8:
                 words.append(f"$(ls {shlex.quote(folder)}/{name}/*.idx | sed 's/.idx$//')")
@@ -138,14 +138,14 @@ class Llmc(Flat):
         most = ((1 << 31) - 1 - self.HEADER_BYTES) // np.dtype(plan.dtype).itemsize
         if plan.settings["shard_tokens"] > most:
             return f"llm.c reads shards under 2 GiB; set shard_tokens to at most {most}"
-        return "llm.c expects a delimiter before each document; leave bos on" if plan.bos_id is None else None
+        return "llm.c expects a delimiter before each document; set bos: true" if plan.bos_id is None else None
 
     def usage(self, folder: str, manifest: Manifest) -> str:
         shards = [shard for split in manifest.splits.values() for shard in split.shards]
         smallest = min(shards, key=lambda shard: shard.tokens)
         flags = [
-            f"{flag} {shlex.quote(f'{folder}/{name}/*.bin')}"
-            for flag, name in zip(("-i", "-j"), manifest.splits, strict=False)
+            f"{'-i' if name == 'train' else '-j'} {shlex.quote(f'{folder}/{name}/*.bin')}"
+            for name in manifest.filled_splits()
         ]
         return (
             f"For llm.c: {' '.join(flags)}\nIts loader needs ranks x batch x length to be under the"

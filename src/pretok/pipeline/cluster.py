@@ -1,5 +1,6 @@
 """Runs calls on an existing Ray cluster."""
 
+import contextlib
 import logging
 import os
 import pickle
@@ -91,7 +92,8 @@ class Ray(Executor):
             for node in nodes
         )
         for check in [self._send(remote, _nothing, ()) for remote in pinned]:
-            check.result()
+            with contextlib.suppress(WorkerDied):  # Every worker checks again before its first real call.
+                check.result()
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         self._submitted += 1

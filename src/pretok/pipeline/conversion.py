@@ -13,7 +13,7 @@ from pretok import formats
 from pretok.corpus import check_sizes
 from pretok.documents import steps
 from pretok.errors import ConfigError, suggest
-from pretok.manifest import SKIPPED, Manifest, Stored, read_manifest
+from pretok.manifest import MANIFEST, SKIPPED, Manifest, Stored, read_manifest
 from pretok.pipeline import output as outputs
 from pretok.pipeline.job import Encoded, Fate, Job
 from pretok.pipeline.lifecycle import execute
@@ -24,7 +24,7 @@ from pretok.pipeline.work import Work
 from pretok.sources.files import BadFile, Batch, File, Span
 from pretok.storage import Folder, checksum, folder_at
 
-KEYS = ("format", "shard_tokens", "shuffle", "seed", "workers", "ray", "work_dir")
+KEYS = ("format", "shard_tokens", "bos", "eos", "shuffle", "seed", "workers", "ray", "work_dir")
 BATCH_TOKENS = 1 << 18
 
 
@@ -98,6 +98,8 @@ def convert_checked(folder: Any, new: Any, settings: Mapping[str, Any], overwrit
     kept = {key: old.settings[key] for key in ("shard_tokens", "bos", "eos", "chat")} | {"format": old.format}
     config = schema.section(schema.Config, {**kept, **settings, "output": new}, "")
     plan = make_plan(config, old.tokenizer)
+    if old.loss_mask and (plan.bos_id, plan.eos_id) != (old.bos_id, old.eos_id):
+        raise ConfigError("convert cannot change the bos or eos of chat")
     plan.inputs = old.inputs
     plan.settings |= {
         key: old.settings[key]
@@ -105,8 +107,8 @@ def convert_checked(folder: Any, new: Any, settings: Mapping[str, Any], overwrit
     }
     plan.settings["converted_from"] = checksum("".join(file.xxh3_64 for file in old.files()).encode())
     output, work = outputs.folders(config)
-    if os.path.realpath(output.url) == os.path.realpath(origin.url):
-        raise ConfigError("convert needs a new folder: it cannot replace the one that it reads")
+    if output.size(MANIFEST) and output.read(MANIFEST) == origin.read(MANIFEST):  # One folder has many names.
+        raise ConfigError("convert needs a new folder: it cannot replace the one that it reads, or a copy of it")
     outputs.check_is_ours(output)
     files = [
         File(index, f"{origin}/{shard.path}", origin.path(shard.path), shard.bytes, str(number), "shard")

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import logging
 import math
 import sys
 from abc import ABC, abstractmethod
@@ -15,14 +16,18 @@ from numpy.typing import NDArray
 
 from pretok.config import Config, Source
 from pretok.documents import Documents, Texts
+from pretok.errors import suggest
 from pretok.manifest import SPLITS, Input, Manifest, Plan
 from pretok.pipeline.work import Work
 from pretok.sources.files import Batch, Span
 from pretok.sources.reading import read
 from pretok.storage import Folder
 from pretok.tokenizer.api import Tokenizer
-from pretok.tokenizer.chat import ChatEncoder
+from pretok.tokenizer.backends import Unencodable
+from pretok.tokenizer.chat import USUAL_ROLES, ChatEncoder
 from pretok.tokenizer.engine.native import source_hash
+
+log = logging.getLogger(__name__)
 
 
 class Fate(enum.IntEnum):
@@ -98,8 +103,11 @@ class TextJob(Job):
 
     def warm_up(self) -> None:
         """Compile, build tables and check the chat format once, before any worker needs them."""
-        self.tokenizer.encode(" ")
-        _ = self.chat
+        self.tokenizer.encode("")
+        for role in sorted(self.chat.trained_roles.difference(USUAL_ROLES)) if self.chat else ():
+            log.warning(
+                "chat.train_on: %r is no usual role; unless the data has it, %s", role, suggest(role, USUAL_ROLES)
+            )
 
     def environment(self) -> dict[str, Any]:
         return super().environment() | self.tokenizer.backend.identity()
@@ -135,7 +143,16 @@ class TextJob(Job):
     def _texts(self, batch: Batch) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
         """The rows that have text, and for each its ids, its text and its further fate."""
         rows, texts = np.flatnonzero(np.diff(batch.values.offsets)), batch.values.without_empty()
-        documents, sliced = self.tokenizer.encode_texts([texts], self.plan.bos_id, self.plan.eos_id)
+        try:
+            documents, sliced = self.tokenizer.encode_texts([texts], self.plan.bos_id, self.plan.eos_id)
+        except Unencodable:
+            for index, row in enumerate(rows.tolist()):
+                try:
+                    self.tokenizer.encode_texts([texts[index : index + 1]])
+                except Unencodable as error:
+                    batch.bad[row] = str(error)
+            batch.values = batch.values.without(batch.bad)
+            return self._texts(batch)
         return rows, documents, texts, sliced * int(Fate.SLICED)
 
     def _conversations(self, batch: Batch) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:

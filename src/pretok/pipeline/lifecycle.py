@@ -91,6 +91,7 @@ def _claim(job: Job, overwrite: bool) -> Plan | None:
             return claimed
         if claimed.inputs != job.plan.inputs:
             raise ConfigError(f"{output} was begun with other input, in another work_dir\n{resume.WAYS_OUT}")
+        log.warning("The work so far is in another work_dir, or lost. Without it, encoding starts again.")
     doomed = [MANIFEST, *outputs.written_files(output)] if overwrite else []
     outputs.clear_work(work)
     if isinstance(output, RemoteFolder) and not overwrite:

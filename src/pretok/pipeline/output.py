@@ -123,5 +123,8 @@ def recognised_files(output: Folder) -> list[str]:
 
 
 def remove_files(output: Folder, names: Collection[str]) -> None:
-    for name in [*names, *SPLITS]:
+    for name in names:
         output.remove(name)
+    for split in SPLITS if isinstance(output, LocalFolder) else ():
+        with contextlib.suppress(OSError):
+            os.rmdir(output.path(split))

@@ -65,9 +65,8 @@ def encode_task(job: Job, task: Task) -> list[Receipt]:
 
 
 def digest_task(job: Job, task: Task, most: int | None = None) -> list[str]:
-    """The digests that a task's parts would have now, up to any that cannot be read."""
-    receipts = itertools.islice(parts(job, task, encoding=False), most)
-    return [receipt.digest for receipt in receipts if not receipt.failure]
+    """The digests that a task's parts would have now."""
+    return [receipt.digest for receipt in itertools.islice(parts(job, task, encoding=False), most)]
 
 
 def parts(job: Job, task: Task, encoding: bool = True, may_retry: bool = False) -> Iterator[Receipt]:
@@ -118,6 +117,8 @@ class _Part:
         self.weight += memoryview(content[0]).nbytes + RECORD_BYTES * len(batch.values)
         self.stored, self.lines = self.stored + batch.stored, batch.end
         if not self.encoding:
+            if batch.bad and self.job.config.on_error == "fail" and not self.saved:
+                self.failure = Problem(self.span, batch.bad[min(batch.bad)])
             return
         encoded = self.job.encode(batch)
         bad = [
@@ -142,7 +143,7 @@ class _Part:
             self.writers[split].add(documents)
 
     def finish(self, last: bool) -> Receipt:
-        self.hash.update(b"%d %d" % (last, self.lines))
+        self.hash.update(b"%d %d" % (last, self.lines) + b" failed" * bool(self.failure))
         if self.saved and not self.failure:
             if self.saved.digest != self.hash.hexdigest():
                 raise PretokError(

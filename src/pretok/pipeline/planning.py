@@ -33,9 +33,8 @@ def markers(config: Config, tokenizer: dict[str, Any]) -> tuple[int | None, int 
     bos, eos = bos if config.bos is None else config.bos, eos if config.eos is None else config.eos
     for key, wanted, id_ in (("eos", eos, after), ("bos", bos, before)):
         if wanted and id_ is None:
-            raise ConfigError(
-                f"{tokenizer['name']} has no known {key} token; set tokenizer.{key}_token, or {key}: false"
-            )
+            naming = "" if "preset" in tokenizer["config"] else f"tokenizer.{key}_token, or "
+            raise ConfigError(f"{tokenizer['name']} has no known {key} token; set {naming}{key}: false")
     return before if bos else None, after if eos else None
 
 
@@ -91,4 +90,6 @@ def resolve_inputs(
 def _without_credentials(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_credentials(item) for key, item in value.items()}
-    return [_without_credentials(item) for item in value] if isinstance(value, list) else redact(value)
+    if isinstance(value, list):
+        return [_without_credentials(item) for item in value]
+    return redact(value) if isinstance(value, str) else value

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -51,9 +52,13 @@ def _difference(old_plan: Plan, new_plan: Plan, old: list[File], new: list[File]
     for before, now in itertools.zip_longest(old, new):
         if not before or not now or (before.source, before.name) != (now.source, now.name):
             gone = before and before.name not in {file.name for file in files_of(new_plan)}
-            return f"{before.name} is gone" if gone or not now else f"{now.name} is new, or has moved"
+            return (
+                f"{before.name} is gone, or has another path"
+                if gone or not now
+                else f"{now.name} is new, or has moved"
+            )
         was, is_now = old_plan.inputs[before.source].source, new_plan.inputs[now.source].source
-        for key in ("field", "type", "encoding", "separator"):
+        for key in ("field", "type", "encoding", "separator", "quoted"):
             if was.get(key) != is_now.get(key):
                 return f"the {key} of {now.name} was {was.get(key)!r} and is {is_now.get(key)!r}"
         if now.type == "iterable":
@@ -102,7 +107,7 @@ def check_finished(job: Job, old: Manifest, files: list[File], scheduler: Schedu
 def check_inputs(
     job: Job, old: Plan, files: list[File], finished: dict[str, list[Shard]], scheduler: Scheduler
 ) -> None:
-    """Refuse changed input that is in a finished shard, and forget the parts of any other."""
+    """Refuse changed input that is in a finished shard, and forget the parts of any other that has changed."""
     if old.inputs == job.plan.inputs:
         return
     done = {
@@ -111,38 +116,48 @@ def check_inputs(
         if shards
     }
     seen: Counter[str] = Counter()
+    budget = job.config.max_tokens or math.inf
 
     def is_used() -> bool:
         """The document after a shard counts too: its length decided where that shard ends."""
-        return any(seen[split] <= documents for split, documents in done.items())
+        return budget > 0 and any(seen[split] <= documents for split, documents in done.items())
 
     new_tasks = {task.key: task for task in plan_tasks(files)}
-    suspects: list[tuple[Task, list[Receipt], str]] = []
+    suspects: list[tuple[Task, list[str], int, str]] = []  # with the parts' digests, and how many are used
     kept: dict[str, float] = {}  # how many parts of each task
+    is_same = True
     for before, now in itertools.zip_longest(plan_tasks(files_of(old)), new_tasks.values()):
         same = new_tasks.get(before.key) if before else None
+        is_same &= bool(now) and same is now
         if is_used() and (not now or same is not now):
             lists = ([span.file for span in task.spans] if task else [] for task in (before, now))
             raise _refusal(job, _difference(old, job.plan, *lists) or f"{now} has changed")
         if not before or not same:
             continue
-        used, wanted = [], is_used()
-        for receipt in saved_receipts(job.work, before):
-            used += [receipt] if is_used() else []
+        receipts, used = list(saved_receipts(job.work, before)), 0
+        for receipt in receipts:
+            used += is_used()
             seen.update({split: block.documents for split, block in receipt.blocks.items()})
+            budget -= sum(block.tokens for split, block in receipt.blocks.items() if split == "train")
         difference = _difference(old, job.plan, *([span.file for span in task.spans] for task in (before, same)))
-        kept[same.key] = len(used) if difference else math.inf
-        if difference and wanted:
-            if same.stays_here or (is_used() and not (used and used[-1].last)):  # There is nothing to compare with.
+        kept[same.key] = 0 if difference else math.inf
+        if difference:
+            is_whole = bool(receipts) and receipts[-1].last
+            if (used and same.stays_here) or (is_used() and not is_whole):  # There is nothing to compare with.
                 raise _refusal(job, difference)
-            suspects.append((same, used, difference))
-    digests = scheduler.map(digest_task, ((task, len(used)) for task, used, _ in suspects))
-    for (_, used, difference), found in zip(suspects, digests, strict=True):
-        if found != [receipt.digest for receipt in used]:
+            is_same &= is_whole and not same.stays_here
+            if receipts and not same.stays_here:
+                suspects.append((same, [receipt.digest for receipt in receipts], used, difference))
+    found = scheduler.map(digest_task, ((task, len(digests)) for task, digests, _, _ in suspects))
+    for (task, digests, used, difference), now_digests in zip(suspects, found, strict=True):
+        kept[task.key] = sum(itertools.takewhile(bool, map(operator.eq, digests, now_digests)))
+        if kept[task.key] < used:
             raise _refusal(job, difference)
+        is_same &= digests == now_digests
     for name in list(job.work.names()):
         key, _, number = name.partition(".")[0].partition("-")
-        if (len(key) == 32 and number and int(number) >= kept.get(key, 0)) or (key == "shuffle" and not done):
+        is_stale_part = len(key) == 32 and number and int(number) >= kept.get(key, 0)
+        if is_stale_part or (key == "shuffle" and not (done or is_same)):
             job.work.remove(name)
     job.work.sync()
 

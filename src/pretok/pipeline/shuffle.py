@@ -37,6 +37,7 @@ class Round(Struct):
     """A finished round: its files replace all earlier ones."""
 
     number: int
+    documents: int
     bits: list[int]  # of every round
     durable: bool
     runs: list[int]  # how many, for each bucket of the round before
@@ -97,12 +98,12 @@ def deal(job: Job, name: str, order: Deal) -> Run:
     return run
 
 
-def dealt_documents(scheduler: Scheduler, work: Work, split: str) -> float:
+def dealt_documents(scheduler: Scheduler, work: Work, split: str) -> int:
     """How many of a split's first documents an earlier run has in whole files of the shuffle."""
     if done := work.load(f"shuffle-{split}", Round):
         names = ((name,) for group in done.names(split) for name in group)
         if sum(run is None for run in scheduler.map(whole_run, names)) == 0:
-            return math.inf
+            return done.documents
         work.remove(f"shuffle-{split}")
     return sum(_first_runs(scheduler, work, split))
 
@@ -122,12 +123,12 @@ def shuffled(scheduler: Scheduler, work: Work, split: str, pieces: list[Piece]) 
     bits = max(1, math.ceil(math.log2(size / BUCKET_BYTES)))
     rounds = -(-bits // MOST_BITS)
     done = work.load(f"shuffle-{split}", Round) or Round(
-        -1, [(bits + n) // rounds for n in range(rounds)], size > SYNC_ABOVE, []
+        -1, documents, [(bits + n) // rounds for n in range(rounds)], size > SYNC_ABOVE, []
     )
     run_tokens = max(1, tokens * RUN_BYTES // size)
 
     while done.number + 1 < len(done.bits):
-        new = Round(done.number + 1, done.bits, done.durable, [])
+        new = Round(done.number + 1, documents, done.bits, done.durable, [])
         if new.number == 0:
             deals, begun = itertools.tee(
                 _deals(work, split, [pieces], new, run_tokens, _first_runs(scheduler, work, split))

@@ -24,11 +24,17 @@ TYPES = {kind: kind for kind in FILE_TYPES} | {
 }
 COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
 METADATA = re.compile(
-    r"(readme|licen[cs]e|copying|notice)(\.\w+)*|_success|_(common_)?metadata"
-    r"|(dataset_infos?|dataset_dict|state|_?metadata|croissant|manifest)\.json",
-    re.IGNORECASE,
+    r"(?i)readme(\.\w+)?\.(md|txt|rst)|readme|licen[cs]e|_success|_(common_)?metadata|dataset_(infos?|dict)\.json"
+)
+LIKELY_METADATA = re.compile(
+    r"(?i)(licen[cs]e|copying|notice)(\.(md|txt|rst))?|(state|_?metadata|croissant|manifest)\.json"
 )
 OUR_NAMES = re.compile(r"shard-\d{5,}\..+|manifest\.json|skipped\.jsonl|(dataset_\w+|state)\.json")
+TYPES_WITH = {
+    "encoding": ("jsonl", "json", "text", "csv", "tsv"),
+    "separator": ("text", "csv", "tsv"),
+    "quoted": ("csv", "tsv"),
+}
 TOOL_FOLDERS = {"__MACOSX", "_delta_log", "_temporary", "_spark_metadata"}
 
 
@@ -45,7 +51,10 @@ def find_files(source: Source, index: int) -> list[File]:
         entries, named = with_retries(lambda: _remote(str(source.path))) if remote else _local(source.path)
         chosen = entries if named else list(_data_among(entries, source))
     except FileNotFoundError as error:
-        raise ConfigError(f"input: {source.path if remote else error.filename} does not exist") from None
+        missing = (
+            f"{source.path} does not exist, or needs a login" if remote else f"{error.filename} does not exist"
+        )
+        raise ConfigError(f"input: {missing}") from None
     except PretokError:
         raise
     except Exception as error:  # Each remote filesystem has errors of its own.
@@ -53,8 +62,13 @@ def find_files(source: Source, index: int) -> list[File]:
     if not chosen:
         raise ConfigError(f"input: no data files in {source.path}; to read files of any name, set `type`")
     files = [make_file(entry, source, index) for entry in chosen]
-    if source.separator and not any(file.type in ("text", "csv", "tsv") for file in files):
-        raise ConfigError(f"input: `separator` is for text, CSV and TSV, but {source.path} is {files[0].type}")
+    for key, types in TYPES_WITH.items():
+        if getattr(source, key) is not None and not any(file.type in types for file in files):
+            raise ConfigError(f"input: `{key}` is for {', '.join(types)}, but {source.path} is {files[0].type}")
+    if files[0].url.startswith("http") and not files[0].size:
+        log.warning(
+            "%s does not tell its size, so a download that ends early may go unnoticed.", printable(files[0].name)
+        )
     return files
 
 
@@ -171,18 +185,21 @@ def _data_among(entries: list[Entry], source: Source) -> Iterator[Entry]:
         if OUR_NAMES.fullmatch(name) and (ours(folder) or ours(posixpath.dirname(folder))):
             continue
         if name == "dataset_dict.json":
-            splits = json.loads(folder_at(folder or ".").read(name))["splits"]
+            splits = json.loads(folder_at(folder or ".").read(name)).get("splits", ())
             if len(splits) > 1:
                 choices = ", ".join(posixpath.join(folder, split) for split in splits)
                 raise ConfigError(f"input: {folder} holds several splits; choose from {choices}")
-        if METADATA.fullmatch(name):
-            log.debug("%s is not data", printable(redact(entry.name)))
-        elif (source.type or type_of(name)[0]) and name in (saved_order(folder) or [name]):
+        if METADATA.fullmatch(name) or (name == "state.json" and saved_order(folder)):
+            continue
+        is_data = (source.type or type_of(name)[0]) and not LIKELY_METADATA.fullmatch(name)
+        if is_data and name in (saved_order(folder) or [name]):
             yield entry
         else:
             passed.append(printable(redact(entry.name)))
     if passed:
         more = f" and {len(passed) - 3} more" if len(passed) > 3 else ""
         log.warning(
-            "Not read, as they do not look like data (`type` changes that): %s%s", ", ".join(passed[:3]), more
+            "Not read, as they do not look like data (to read one, give its path and `type`): %s%s",
+            ", ".join(passed[:3]),
+            more,
         )

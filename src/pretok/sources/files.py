@@ -90,7 +90,10 @@ def not_utf8(error: UnicodeDecodeError) -> str:
 
 def no_field(name: str, present: Sequence[str]) -> str:
     names = ", ".join(repr(name[:40]) for name in present[:20]) or "none"
-    return f"no field {name!r} (its fields: {names}); choose one with `field`"
+    chat = name == "text" and {"messages", "conversations"} & set(present)
+    return f"no field {name!r} (its fields: {names}); choose one with `field`" + (
+        ", and set `chat`" if chat else ""
+    )
 
 
 def local_stamp(status: os.stat_result) -> str:

@@ -1,5 +1,6 @@
 """Hugging Face datasets: on the Hub, in a folder, or already loaded."""
 
+import csv
 import dataclasses
 import functools
 import itertools
@@ -20,8 +21,14 @@ from pretok.sources.json_records import batch_of, field_of
 from pretok.storage import filesystem, with_retries
 
 ROWS = 256
-OUR_TYPES = {"parquet": ["parquet"], "arrow": ["arrow"], "json": ["json", "jsonl"], "csv": ["csv", "tsv"]}
-# Settings of a builder that do not change its rows. Our readers find a CSV file's separator themselves.
+OUR_TYPES = {
+    "parquet": ["parquet"],
+    "arrow": ["arrow"],
+    "json": ["json", "jsonl"],
+    "csv": ["csv", "tsv"],
+    "text": ["text"],
+}
+# Settings of a builder that do not change its rows. A CSV file's separator is passed on.
 HARMLESS = {
     "name",
     "version",
@@ -61,6 +68,8 @@ def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Sou
     datasets, name = _datasets(), str(source.dataset)
     try:
         if os.path.isdir(name):
+            if {"state.json", "dataset_dict.json"} & set(os.listdir(name)):  # `datasets` would read its caches too.
+                raise ValueError("it was written by save_to_disk; give it as `path`")
             source = dataclasses.replace(source, dataset=os.path.abspath(name))
         elif "/" in name or not source.data_files:  # A builder's name, such as "json", has no commits.
             commit = commit or with_retries(lambda: HfApi().dataset_info(name, revision=source.revision).sha)
@@ -71,6 +80,8 @@ def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Sou
             raise ValueError(f"it has no split {split!r}; set `split` to one of {', '.join(map(str, splits))}")
         entries = with_retries(lambda: _entries(splits[split]))
         if _same_rows(builder, source, entries):
+            if (separator := getattr(builder.config, "sep", "\n" if builder.name == "text" else ",")) != ",":
+                source = dataclasses.replace(source, separator=separator)
             return source, [make_file(entry, source, index) for entry in entries]
         shards = _stream(source).num_shards
     except errors.GatedRepoError:
@@ -124,7 +135,13 @@ def _same_rows(builder: Any, source: Source, entries: list[Entry]) -> bool:
 
 
 def _stream(source: Source) -> Any:
-    return _datasets().load_dataset(**_arguments(source), split=source.split or "train", streaming=True)
+    builder = _datasets().load_dataset_builder(**_arguments(source))
+    options = builder.config
+    if builder.name == "csv":  # Left alone, it makes a null of NA and a number of 007.
+        options.converters, options.na_filter = {source.field: str}, False
+        options.encoding = source.encoding or options.encoding
+        options.quoting = csv.QUOTE_NONE if source.quoted is False else options.quoting
+    return builder.as_streaming_dataset(source.split or "train")
 
 
 def _object_file(source: Source, index: int) -> File:

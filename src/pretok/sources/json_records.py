@@ -33,6 +33,8 @@ def field_of(record: Any, field: str, chat: bool) -> Any:
         if not isinstance(value, dict) or name not in value:
             raise ValueError(no_field(field, list(value if isinstance(value, dict) else record)))
         value = value[name]
+    if isinstance(value, bytes):
+        return value.decode()
     if not (chat or isinstance(value, str | None)):
         hint = "; for conversations, set `chat: true`" if isinstance(value, list) else ""
         raise ValueError(f"{field!r} is {_kind(value)}, not text{hint}")
@@ -145,15 +147,12 @@ def _decode_lines(text: bytes, decoder: Any) -> Iterator[list[Any]]:
 
 
 def _is_cut_short(line: bytes) -> bool:
-    """Whether a line is the start of a record, and not all of it."""
+    """Whether a file's last line, which has no line end, is the start of a record and not all of it."""
+    text = line.decode(errors="replace").strip()
     try:
-        msgspec.json.decode(line, type=msgspec.Raw)
-    except (ValueError, RecursionError) as error:
-        if line.strip() and "truncated" in str(error):  # as msgspec also says of a lone surrogate near the end
-            try:
-                json.loads(line)
-            except ValueError:
-                return True
+        json.JSONDecoder(strict=False).raw_decode(text)
+    except (ValueError, RecursionError):
+        return text.startswith(("{", "\0"))  # A download may have had its room set aside, as zeros.
     return False
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from pretok.config import Source
 from pretok.documents import Texts
 from pretok.sources import files
-from pretok.sources.files import Batch, Span, too_large
+from pretok.sources.files import BadFile, Batch, Span, too_large
 from pretok.sources.streams import Blocks, split_records
 
 LINE_ENDS = b"\r\n"
@@ -28,6 +28,10 @@ def _whole(span: Span, source: Source) -> Iterator[Batch]:
     yield Batch(Texts(np.frombuffer(text, np.uint8), np.array([0, len(text)])), [1], 1, span.size, "line")
 
 
+def _has_only_returns(text: bytes) -> bool:
+    return b"\r" in text and b"\n" not in text
+
+
 def _separated(span: Span, source: Source) -> Iterator[Batch]:
     mark = str(source.separator).replace("\r\n", "\n").encode()
     # Where line ends divide documents, more of them than the separator has belong to no document.
@@ -40,7 +44,12 @@ def _separated(span: Span, source: Source) -> Iterator[Batch]:
 
     blocks, lines = Blocks(span, source.encoding, boundary), 0
     try:
-        for pieces, _ in split_records(blocks, pattern.split):
+        for pieces, ended in split_records(blocks, pattern.split):
+            if not (ended or lines or span.start) and b"\n" in mark and _has_only_returns(pieces[0]):
+                raise BadFile("lines end in a carriage return alone; write \\r for \\n in `separator`", 1)
+            if not (ended or blank) and mark.endswith(b"\n"):  # The last separator may lack its line end.
+                closed = pattern.split(pieces[0] + b"\n")
+                pieces = closed[:1] if len(closed) > 1 else pieces
             heights = (piece.count(b"\n") + mark.count(b"\n") for piece in pieces)
             *starts, next_line = itertools.accumulate(heights, initial=lines + 1)
             lines = next_line - 1

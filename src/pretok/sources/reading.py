@@ -41,6 +41,8 @@ def read(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
     except Exception as error:  # Readers and remote filesystems have many errors, and none may pass for an end.
         if file.type == "iterable":
             raise
+        if isinstance(error, UnicodeDecodeError):
+            raise BadFile(not_utf8(error)) from None
         if file.is_remote or file.type == "streamed":
             raise Unreachable(f"cannot be read: {error or type(error).__name__}") from None
         if isinstance(error, OSError) and error.strerror:
@@ -64,7 +66,7 @@ def _checked(batch: Batch, kind: str) -> Iterator[Batch]:
             batch.places = list(batch.places)
             for row, error in invalid.items():
                 batch.places[row] += error.object.count(b"\n", 0, error.start)
-        texts = texts.keeping(np.isin(np.arange(len(texts)), list(invalid), invert=True))
+        texts = texts.without(invalid)
     batch.values = texts
     yield batch
     if problem:

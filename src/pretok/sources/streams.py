@@ -13,6 +13,7 @@ from pretok.storage import filesystem
 
 REMOTE_READ = 8 << 20
 COMPRESSED_READ = 128 << 10
+COMPRESSED = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"  # how such files start, and no UTF-8 does
 
 
 @contextlib.contextmanager
@@ -62,7 +63,9 @@ class Blocks:
             if self.encoding:
                 blocks = _transcode(blocks, self.encoding)
             if not start:
-                yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+                if (head := next(blocks, b"")).startswith(COMPRESSED):
+                    raise BadFile("the file is compressed; add .gz, .zst or .xz to its name, as fits")
+                yield head.removeprefix(codecs.BOM_UTF8)
             yield from blocks
 
     def _next_record(self, opened: Any, offset: int) -> int:

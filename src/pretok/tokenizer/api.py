@@ -1,8 +1,9 @@
 """The tokenizer as users call it."""
 
+import contextlib
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -131,18 +132,21 @@ class Tokenizer:
         """The ids by tiktoken or tokenizers, with none of our compiled code."""
         return self.backend.encode_slices(self.slices(text)).ids
 
-    def trace(self, text: str) -> Iterator[list[list[bytes]]]:
+    def trace(self, text: str) -> list[list[list[bytes]]]:
         """For each piece of a text, its parts after each merge, by the slow and obvious algorithm."""
         import regex
 
         if not isinstance(backend := self.backend, Tiktoken):
             raise ConfigError(f"{self.name} is a Hugging Face tokenizer; only presets and rank files are traced")
-        for index, part in (each for text in self.slices(text) for each in enumerate(backend.split_spaces(text))):
-            if index % 2:
-                yield [[part.encode()]]
-            else:
-                pieces = regex.finditer(backend.pattern, part)
-                yield from (reference.trace(piece[0].encode(), backend.vocabulary.ranks) for piece in pieces)
+        traced: list[list[list[bytes]]] = []
+        with contextlib.suppress(regex.error):
+            for index, part in (each for cut in self.slices(text) for each in enumerate(backend.split_spaces(cut))):
+                pieces = (piece[0].encode() for piece in regex.finditer(backend.pattern, part))
+                steps = (reference.trace(piece, backend.vocabulary.ranks) for piece in pieces)
+                traced += [[[part.encode()]]] if index % 2 else steps
+        if [token for steps in traced for token in steps[-1]] != self.decode_tokens(self.encode(text)):
+            raise ConfigError("cannot trace this text: Python's regex package splits it otherwise than tiktoken")
+        return traced
 
     def slices(self, text: str) -> list[str]:
         return list(reference.slices(self.backend.rewrite(repair(text)), *self._slicing))

@@ -30,6 +30,10 @@ SCANNERS = {
 }
 
 
+class Unencodable(PretokError):
+    """A pattern of the user's own fails on a text."""
+
+
 @dataclass
 class Backend(ABC):
     @abstractmethod
@@ -111,13 +115,13 @@ class Tiktoken(Backend):
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in tiktoken is no Exception.
-            raise PretokError(
+            raise Unencodable(
                 f"tiktoken failed ({error}); the pattern must not match empty text, and long runs need max_run"
             ) from None
         kept = np.diff(offsets_of(self._lengths[encoded.ids])[encoded.offsets])
         for text, size in zip(slices, kept.tolist(), strict=True):
             if size != len(text.encode()):  # tiktoken drops whatever the pattern does not match.
-                raise PretokError(f"the pattern does not match all of {text[:60]!r}, so text would be lost")
+                raise Unencodable(f"the pattern does not match all of {text[:60]!r}, so text would be lost")
         return encoded
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pretok.tokenizer.api import Tokenizer
 
 SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+USUAL_ROLES = ("system", "user", "assistant", "tool", "ipython", *SHAREGPT_ROLES)
 
 
 class Message(msgspec.Struct, gc=False):
@@ -47,6 +48,8 @@ class ChatEncoder:
             raise ConfigError(f"chat: {tokenizer.name} has no chat format; the Llama presets and zhinao have one")
         self.tokenizer, self.format, self.config, self.eos = tokenizer, tokenizer.rules.chat, config, eos
         self.frames: list[list[int]] = [[] if marker is None else [marker] for marker in (bos, eos)]
+        names = (name.strip() for names in config.train_on for name in names.split(","))
+        self.trained_roles = {role for name in names for role in (name, SHAREGPT_ROLES.get(name, name))}
         self.known: dict[tuple[Any, ...], tuple[int, bool]] = {}
 
     def parse(self, messages: Any) -> list[Turn]:
@@ -96,7 +99,7 @@ class ChatEncoder:
             else ids(*self.format.end_of_turn)
         )
         self.frames += head, tail
-        return len(self.frames) - 2, role in self.config.train_on
+        return len(self.frames) - 2, role in self.trained_roles
 
     def encode(self, conversations: Sequence[Sequence[Turn]]) -> EncodedChat:
         turns = [turn for conversation in conversations for turn in conversation]

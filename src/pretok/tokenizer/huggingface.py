@@ -95,8 +95,12 @@ class HuggingFace(Backend):
         encoded = library.encode_batch(slices, add_special_tokens=False, encode_special_tokens=True)
         return Documents.from_lists([np.from_dlpack(each.ids_dlpack) for each in encoded])
 
-    def decode(self, ids: NDArray[Any]) -> str:
-        return str(self.library.decode(ids.tolist(), skip_special_tokens=False))
+    def decode(self, ids: NDArray[Any]) -> str | None:
+        return None if self._joins_bytes else str(self.library.decode(ids.tolist(), skip_special_tokens=False))
+
+    @functools.cached_property
+    def _joins_bytes(self) -> bool:
+        return bool((json.loads(self.definition).get("decoder") or {}).get("type") == "ByteLevel")
 
 
 def load(config: TokenizerConfig) -> tuple[HuggingFace, dict[str, int], Rules, int]:
@@ -111,7 +115,8 @@ def load(config: TokenizerConfig) -> tuple[HuggingFace, dict[str, int], Rules, i
         return hub_file(str(config.hf), name, config.revision)
 
     if not (definition := read_bytes(local) if local.is_file() else read("tokenizer.json")):
-        raise ConfigError(f"tokenizer.hf: {config.hf} has no tokenizer.json; save one with transformers")
+        other = "" if local.exists() else " at that revision, or the Hub cannot be reached"
+        raise ConfigError(f"tokenizer.hf: {config.hf} has no tokenizer.json{other}; transformers can save one")
     backend, name = HuggingFace(definition), "tokenizer.json"
     settings: dict[str, Any] = {}
     try:
@@ -128,12 +133,17 @@ def load(config: TokenizerConfig) -> tuple[HuggingFace, dict[str, int], Rules, i
     before = marked[: marked.index(bare[0])] if bare else []
     after = marked[len(before) + len(bare) :]
 
+    special = {each.content: id_ for id_, each in backend.added.items() if each.special}
+
     def token(role: str, around: list[int]) -> str | None:
         named, id_ = settings.get(f"{role}_token"), settings.get(f"{role}_token_id")
         if named:
             return str(named["content"] if isinstance(named, dict) else named)
-        ids: list[Any] = around or (id_ if isinstance(id_, list) else [id_])
-        return library.id_to_token(ids[0]) if ids and isinstance(ids[0], int) and ids[0] >= 0 else None
+        if around:
+            return str(library.id_to_token(around[0]))
+        ids: list[Any] = id_ if isinstance(id_, list) else [id_]
+        # The id of an ordinary token can only be another tokenizer's.
+        return next((name for name, id_ in special.items() if [id_] == ids[:1]), None)
 
     rules = Rules(
         bos=config.bos_token or (library.id_to_token(before[0]) if before else token("bos", [])),
@@ -142,7 +152,6 @@ def load(config: TokenizerConfig) -> tuple[HuggingFace, dict[str, int], Rules, i
         pad=token("pad", []),
         hub_id=None if local.exists() else config.hf,
     )
-    special = {each.content: id_ for id_, each in backend.added.items() if each.special}
     markers = {name: library.token_to_id(name) for name in (rules.bos, rules.eos, rules.pad) if name}
     special |= {name: id_ for name, id_ in markers.items() if id_ is not None}
     return (

@@ -12,7 +12,7 @@ from typing import Any
 from pretok import config as schema
 from pretok.cache import cached
 from pretok.config import AUTO, TokenizerConfig
-from pretok.errors import ConfigError, missing_extra, suggest
+from pretok.errors import ConfigError, missing_extra, printable
 from pretok.tokenizer import huggingface
 from pretok.tokenizer.api import Tokenizer
 from pretok.tokenizer.backends import SCANNERS, Compiled, Tiktoken
@@ -50,8 +50,10 @@ def preset_name(name: str, key: str) -> str:
     if (found := ALIASES.get(name.lower(), name.lower())) in PRESETS:
         return found
     if "/" in name or Path(name).exists():
-        raise ConfigError(f"{key}: {name!r} is no preset; write {{hf: {name}}}, or {{file: {name}, pattern: ...}}")
-    raise ConfigError(f"{key}: unknown preset {name!r}; {suggest(name, [*PRESETS, *ALIASES])}")
+        own = name.removeprefix("hf:").strip()
+        raise ConfigError(f"{key}: {name!r} is no preset; write {{hf: {own}}}, or {{file: {own}, pattern: ...}}")
+    # The nearest name is no good guess: gpt-4o does not have the tokenizer of gpt4.
+    raise ConfigError(f"{key}: unknown preset {name!r}; choose from {', '.join(PRESETS)}, or write {{hf: MODEL}}")
 
 
 def _from_preset(name: str, config: TokenizerConfig) -> tuple[Compiled, dict[str, int], Rules]:
@@ -70,6 +72,11 @@ def _from_preset(name: str, config: TokenizerConfig) -> tuple[Compiled, dict[str
         vocabulary = _checked(_fetch(name), preset.origin, name, preset)
     if not fits(vocabulary):
         raise ConfigError(f"{config.file} has ranks up to {vocabulary.size - 1}, which is not {name}'s vocabulary")
+    if vocabulary.size < preset.least_ranks:
+        log.warning(
+            "%s has only %d ranks, too few for %s: is it cut short? Its special ids start there.",
+            *(printable(config.file or preset.origin), vocabulary.size, name),
+        )
     special = _numbered(names, vocabulary)
     spaces = {text: special[token] for token, text in SPACE_TOKENS.items()} if preset.space_tokens else {}
     return Compiled(vocabulary, preset.pattern, spaces), special, preset.rules

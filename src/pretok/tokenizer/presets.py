@@ -57,6 +57,7 @@ class Preset:
     special_tokens: tuple[str, ...] | dict[str, int]  # a tuple's ids come straight after the ranks
     rules: Rules
     space_tokens: bool = False  # Zhinao's rewriting of line breaks and runs of spaces
+    least_ranks: int = 0  # of a vocabulary that has no hash to check
 
 
 def tags(names: str) -> tuple[str, ...]:
@@ -209,6 +210,7 @@ PRESETS = {
             hub_id="qihoo360/360Zhinao-7B-Base",
         ),
         space_tokens=True,
+        least_ranks=150_000,
     ),
 }
 ALIASES = {"gpt4": "cl100k_base", "llama3.2": "llama3.1", "llama3.3": "llama3.1"}
