@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import calls, jobs
+from bench import calls, growth, jobs
 from bench.measuring import Bench
 
 SECTIONS = {
@@ -24,6 +24,8 @@ SECTIONS = {
     "reading": calls.reading,
     "tools": jobs.tools,
     "start": jobs.start_up,
+    "growth": growth.growth,
+    "estimates": growth.dry_run,
     "driver": jobs.million_tasks,
     "ray": jobs.ray,
 }

@@ -142,7 +142,7 @@ def test_imports_stay_light(code, absent):
 
 @pytest.mark.heavy
 def test_a_100_mb_document(load):
-    text = " ".join(TEXTS) * 350
+    text = " ".join(TEXTS) * 400
     assert len(text.encode()) > 100e6
     run(write("in.txt", text), tokenizer="llama3")
     assert np.array_equal(pretok.open("out")[0][1:-1], load("llama3").encode_reference(text))
