@@ -209,12 +209,14 @@ class Documents:
 
     def marked(self, bos: int | None, eos: int | None) -> "Documents":
         """With an id put before and after each document. For ids without a mask."""
-        markers = [(at, id_) for at, id_ in ((self.offsets[:-1], bos), (self.offsets[1:], eos)) if id_ is not None]
-        if not markers:
+        if bos is None and eos is None:
             return self
-        places = np.column_stack([at for at, _ in markers]).ravel()
-        ids = np.insert(self.ids, places, np.tile([id_ for _, id_ in markers], len(self)))
-        return Documents(ids, offsets_of(self.lengths + len(markers)))
+        markers, count = np.array([bos or 0, eos or 0], self.ids.dtype), len(self)
+        pool = Documents.join([self, Documents(markers, np.arange(3))])
+        pieces = np.column_stack([np.full(count, count), np.arange(count), np.full(count, count + 1)])
+        wanted = pieces[:, [bos is not None, True, eos is not None]]
+        row = pool.take(wanted.ravel())
+        return Documents(row.ids, row.offsets[:: wanted.shape[1]].copy())
 
     def to_arrow(self) -> pa.Array:
         return pa.LargeListArray.from_arrays(to_arrow(self.offsets), to_arrow(self.ids))

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pretok.documents import Documents, Offsets, offsets_of
+from pretok.documents import Documents, Offsets, offsets_of, steps
 from pretok.pipeline.work import Block, Work
+
+MAPPED_TOKENS = 1 << 20
 
 
 class Bucket(NamedTuple):
@@ -42,7 +44,9 @@ class Piece(NamedTuple):
 
     def batches(self, work: Work) -> Iterable[Documents]:
         if isinstance(self.whole, Block):
-            return [work.documents(self.whole)[self.first : self.last]]
+            # Each step maps the file anew, so that the pages of the last one leave this process's memory.
+            block, ranges = self.whole, steps(self.offsets(work)[self.first :], MAPPED_TOKENS)
+            return (work.documents(block)[self.first + first : self.first + last] for first, last in ranges)
         order = self.whole.order(work)[0][self.first : self.last]
         return Documents.join(map(work.documents, self.whole.blocks)).take_in_steps(order)
 

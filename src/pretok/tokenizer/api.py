@@ -120,7 +120,7 @@ class Tokenizer:
         options = schema.chat({"max_length": max_length, "headers": headers, "train_on": train_on}, "chat")
         assert options
         chat = ChatEncoder(self, options, self.bos_id if self.rules.adds_bos else None, self.eos_id)
-        documents = chat.encode([chat.parse(messages)]).documents
+        documents = chat.encode_one(chat.parse(messages), self.encode)
         assert documents.mask is not None
         return documents.ids, documents.mask
 

@@ -1,6 +1,6 @@
 """Conversations to ids and a loss mask. Structure is inserted as ids, so content never becomes a control token."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -127,21 +127,26 @@ class ChatEncoder:
         any_sliced = np.diff(offsets_of(sliced)[firsts]) > 0
         return EncodedChat(documents, any_sliced, truncated, untrained, Texts(texts.data, texts.offsets[firsts]))
 
+    def encode_one(self, turns: Sequence[Turn], encode: Callable[[str], NDArray[np.uint32]]) -> Documents:
+        """The obvious way, message by message. For one conversation, it is also the faster one."""
+        pieces: list[Any] = [self.frames[0]]
+        trained = [False]
+        for content, frame, is_trained in turns:
+            pieces += self.frames[frame], encode(content), self.frames[frame + 1]
+            trained += [is_trained] * 3
+        row = Documents.from_lists([*pieces, self.frames[1]])
+        mask = np.array([*trained, False], np.uint8).repeat(row.lengths)
+        whole = Documents(row.ids, row.offsets[[0, -1]], mask)
+        fits = len(mask) <= (self.config.max_length or len(mask))
+        return whole if fits else self._truncate(whole, np.array([True]))
+
     def encode_reference(self, messages: Any) -> list[int]:
-        """One conversation's ids, message by message. No ids, if it is empty or bad."""
+        """One conversation's ids by the reference encoder. No ids, if it is empty or bad."""
         try:
             turns = self.parse(messages)
         except ValueError:
             return []
-        ids = list(self.frames[0])
-        for content, frame, _ in turns:
-            ids += [
-                *self.frames[frame],
-                *self.tokenizer.encode_reference(content).tolist(),
-                *self.frames[frame + 1],
-            ]
-        limit = self.config.max_length
-        return ids[: limit and limit - len(self.frames[1])] + self.frames[1] if turns else []
+        return list(self.encode_one(turns, self.tokenizer.encode_reference).ids.tolist()) if turns else []
 
     def _truncate(self, documents: Documents, truncated: NDArray[np.bool_]) -> Documents:
         starts = documents.offsets[:-1]
