@@ -14,6 +14,7 @@ import pretok
 from pretok.errors import ConfigError, PretokError, missing_extra
 from pretok.pipeline.scheduler import ATTEMPTS, Executor, Result, WorkerDied
 
+WAITING_SHARE = 0.01  # of each CPU, so that a call that mostly waits can run beside one that computes
 _loaded: dict[str, Any] = {}  # in a Ray worker: the job, which keeps its tables and cache between calls
 
 
@@ -85,7 +86,8 @@ class Ray(Executor):
         for folder in shared:
             Path(folder, self._token).touch()
         self._references = [self._ray.put(pickle.dumps((job, shared, job.environment())))]
-        self._remote = self._ray.remote(num_cpus=1, max_retries=ATTEMPTS - 1)(call)
+        self._remote = self._ray.remote(num_cpus=1 - WAITING_SHARE, max_retries=ATTEMPTS - 1)(call)
+        self._waiting = self._remote.options(num_cpus=WAITING_SHARE)
         nodes = [node["NodeID"] for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         pinned = (
             self._remote.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True))
@@ -99,7 +101,7 @@ class Ray(Executor):
         self._submitted += 1
         if self._submitted % 64 == 0:  # The cluster may have grown or shrunk.
             self.workers = self._cpus()
-        return self._send(self._remote, function, arguments)
+        return self._send(self._waiting if hasattr(function, "mostly_waits") else self._remote, function, arguments)
 
     def _send(self, remote: Any, function: Callable[..., Result], arguments: Any) -> Future[Result]:
         future: Future[Any] = Future()
