@@ -18,7 +18,7 @@ from pretok.sources.tasks import plan_tasks
 STRATA = 24  # stretches of the input, each sampled from its start
 SAMPLE_BYTES = 96 << 20
 SAMPLE_SECONDS = 12.0
-WRITING = 1.3  # time with assembling and writing, over that of reading and encoding, as measured
+WRITING = 1.3  # time with assembling and writing, over that of reading and encoding, on the benchmark's corpus
 
 
 class Estimate(NamedTuple):
