@@ -24,7 +24,7 @@ from pretok.tokenizer.vocabulary import Vocabulary
 FAMILIES = ["gpt2", "cl100k_base", "o200k_base", "llama3", "llama4", "zhinao"]
 # A few members of every class that a pattern or a safe cut tells apart.
 ATOMS = [
-    *"aAzZsStTdmlLrveE019'/.(_ \t\n\r\x0b\x1c\x00\x7fſéÉǅʰ中あ́٣½\x85\xa0  　ကẠ’😀",
+    *"aAzZsStTdmlLrveE019'/.(_ \t\n\r\x0b\x1c\x00\x7fſéÉǅʰ中あ́٣½\x85\xa0  　ကẠ’😀文。，ー한Ａａ１\u3099",
     *[
         "  ",
         "\n\n",
@@ -60,6 +60,13 @@ def random_texts(seed, count, atoms):
     ]
 
 
+def made_up(folder, pattern, tokens):
+    """A tokenizer with every byte, and then these tokens."""
+    ranks = dict(zip([*(bytes([byte]) for byte in range(256)), *dict.fromkeys(tokens)], itertools.count()))
+    (folder / "ranks").write_bytes(Vocabulary.from_ranks(ranks).data)
+    return pretok.load_tokenizer({"file": str(folder / "ranks"), "pattern": pattern})
+
+
 def test_patterns_are_tiktokens(monkeypatch):
     monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: {})
     for name, theirs in [("gpt2", "r50k_base"), ("cl100k_base",) * 2, ("o200k_base",) * 2]:
@@ -89,10 +96,31 @@ def test_splitting_shows_in_every_id(pattern, tmp_path):
     used = sorted(set("".join(ATOMS).encode()))
     pairs = [bytes(pair) for pair in itertools.product(used, used)]
     random.Random(0).shuffle(pairs)
-    tokens = [bytes([byte]) for byte in range(256)] + pairs
-    (tmp_path / "ranks").write_bytes(Vocabulary.from_ranks({token: n for n, token in enumerate(tokens)}).data)
     short = ["".join(atoms) for atoms in itertools.product("aA1'/. \t\n中́\xa0s", repeat=4)]
-    assert_exact(pretok.load_tokenizer({"file": "ranks", "pattern": pattern}), short + random_texts(2, 30_000, 20))
+    assert_exact(made_up(tmp_path, pattern, pairs), short + random_texts(2, 30_000, 20))
+
+
+@pytest.mark.parametrize("pattern", [*SCANNERS])
+@pytest.mark.parametrize("seed", range(12))
+def test_cuts_within_cjk_phrases(pattern, seed, tmp_path):
+    """Tokens hold parts of characters, cross a few of their borders, or are made by no merge."""
+    rng = random.Random(seed)
+    atoms = [*"中文丁한あー。，、" * 3, *"aAbé' \n/１Ａａ\u3099　𠀀", "'s", "Ab"]
+
+    def text(length):
+        return "".join(rng.choices(atoms, k=length))
+
+    tokens = []
+    for _ in range(rng.choice([4, 15, 60])):
+        data = text(rng.randint(1, 4)).encode()
+        start = rng.choice([0, rng.randrange(len(data))])
+        token = data[start : rng.choice([len(data), rng.randint(start, len(data))])]
+        tokens += [token[:size] for size in range(2, len(token) + 1)] if rng.random() < 0.8 else [token]
+    # Whatever stands before a capital merges with it, so a wrong split there shows.
+    tokens += [letter.encode()[-1:] + b"A" for letter in "中文丁한あ"]
+    texts = [text(rng.randint(1, 9)) for _ in range(4000)] + [text(rng.randint(20, 9000)) for _ in range(10)]
+    texts += [start + "中文" * count + "丁Ab" for start in "aéａA" for count in (*range(50), layout.WINDOW // 6)]
+    assert_exact(made_up(tmp_path, pattern, [token for token in tokens if len(token) > 1]), texts)
 
 
 @family
@@ -100,7 +128,10 @@ def test_splitting_shows_in_every_id(pattern, tmp_path):
     "context",
     [
         "a{0}b {0}{0}1",
-        *(pytest.param(c, marks=pytest.mark.heavy) for c in ["A{0}A'{0} \n{0}  {0}", "1{0}.{0}\n"]),
+        *(
+            pytest.param(c, marks=pytest.mark.heavy)
+            for c in ["A{0}A'{0} \n{0}  {0}", "1{0}.{0}\n", "的{0}的。{0}。"]
+        ),
     ],
 )
 def test_every_code_point(load, name, context):
@@ -197,11 +228,9 @@ def test_a_million_of_one_thing(load, unit):
 def test_vocabularies_that_no_training_made(data, tmp_path):
     """Ranks in any order, and tokens that no merge arrives at."""
     extra = data.draw(st.lists(st.text("abc", min_size=2, max_size=5).map(str.encode), unique=True, max_size=40))
-    tokens = [bytes([byte]) for byte in range(256)] + extra
-    (tmp_path / "ranks").write_bytes(Vocabulary.from_ranks({token: n for n, token in enumerate(tokens)}).data)
     rng = random.Random(0)
     texts = ["".join(rng.choices("abc", k=length)) for length in [*range(12)] * 20 + [40, 200, 300, 900]]
-    assert_exact(pretok.load_tokenizer({"file": "ranks", "pattern": "gpt2"}), texts)
+    assert_exact(made_up(tmp_path, "gpt2", extra), texts)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama3", "llama4"])

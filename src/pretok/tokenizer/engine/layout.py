@@ -17,8 +17,14 @@ GPT2, CL100K, LLAMA3, O200K, SINGLE_DIGITS, ZHINAO = range(6)
 # A character's classes, as bits. HEAD and TAIL are the two halves of a word in o200k's pattern.
 LETTER, HEAD, TAIL, NUMBER, SPACE, NEWLINE, SYMBOL, END_OF_TEXT = (1 << bit for bit in range(8))
 
+# Two characters of CJK text stay in one span if a bit of the left one's `ties_after` is among the right one's
+# `ties_before`. Three bits tell a character's kind, and the others stand for tokens that could hold both.
+FIRST_WIDE, LAST_WIDE = 0xE3, 0xEF  # lead bytes
+TIE_LEFT_LETTER, TIE_RIGHT_LETTER, TIE_SYMBOL = 1, 2, 4
+TOKEN_TIES = range(3, 64)
+
 WINDOW = 1 << 14  # bytes that go through all the stages together
-GROUP = 64  # spans that are looked up together
+AHEAD = 64  # spans between the making of a key and its look-up
 TWINS = 1 << 11  # slots in the table of a window's misses
 
 # A cache entry fills a cache line: a key of 32 bytes, then seven ids and their count.
@@ -60,7 +66,7 @@ STATE = np.dtype(
         ("cache", np.uint32, ENTRY_WORDS << CACHE_BITS),
         ("long_cache", np.uint32, LONG_WORDS << LONG_BITS),
         ("long_tags", np.uint8, 1 << LONG_BITS),
-        ("keys", np.int64, 2 * GROUP * KEY_BYTES // 8),
+        ("keys", np.int64, 2 * AHEAD * KEY_BYTES // 8),
         # Pieces being merged (merging.py).
         ("candidates", np.uint32, LANES),
         ("ids", np.uint32, LANES),
@@ -98,6 +104,8 @@ STATE = np.dtype(
         # Tables (tables.py).
         ("set_bits", np.uint8, 256 * 8),
         ("classes", np.uint8, 0x110000),
+        ("ties_after", np.uint64, 0x10000),
+        ("ties_before", np.uint64, 0x10000),
         ("byte_ids", np.uint32, 256),
         ("byte_pairs", np.uint32, 256 * 256),
         ("pilots", np.uint16, 1 << TABLE_BITS - PILOT_SHIFT),

@@ -3,7 +3,9 @@
 import functools
 import io
 import itertools
+import re
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,8 @@ CLASS_PATTERNS = {
     layout.NEWLINE: r"[\r\n]",
 }
 LOW_64 = (1 << 64) - 1
+# Where two characters of three bytes meet within a token, which may hold only a part of either.
+BORDER = re.compile(rb"(?=((?:[\xe3-\xef][\x80-\xbf]|^[\x80-\xbf]?)[\x80-\xbf])([\xe3-\xef][\x80-\xbf]{0,2}))")
 
 
 @functools.cache
@@ -55,7 +59,7 @@ def set_bits() -> NDArray[np.intp]:
 
 def merge_tables(vocabulary: Vocabulary) -> dict[str, NDArray[Any]]:
     """The fields of STATE that depend on the vocabulary, and the tokens that no merge makes."""
-    names = ("byte_ids", "byte_pairs", "pilots", "pairs", "unmerged")
+    names = ("byte_ids", "byte_pairs", "pilots", "pairs", "ties_after", "ties_before", "unmerged")
 
     def build() -> bytes:
         file = io.BytesIO()
@@ -63,7 +67,7 @@ def merge_tables(vocabulary: Vocabulary) -> dict[str, NDArray[Any]]:
             np.save(file, table)
         return file.getvalue()
 
-    file = io.BytesIO(cached("tables", f"{source_hash()} {vocabulary.sha256}", build))
+    file = io.BytesIO(cached("tables", f"{source_hash()} {tiktoken.__version__} {vocabulary.sha256}", build))
     return {name: np.load(file) for name in names}
 
 
@@ -79,8 +83,33 @@ def _build(ranks: dict[bytes, int]) -> tuple[NDArray[Any], ...]:
             if parts := last_merge(token, ranks):
                 merges[ranks[parts[0]] << ID_BITS | ranks[parts[1]]] = rank
             else:
-                unmerged.append(f"{token.hex()} {rank}")
-    return byte_ids, byte_pairs, *_perfect_hash(merges), np.frombuffer("\n".join(unmerged).encode(), np.uint8)
+                unmerged.append(token)
+    listed = np.frombuffer("\n".join(f"{token.hex()} {ranks[token]}" for token in unmerged).encode(), np.uint8)
+    return byte_ids, byte_pairs, *_perfect_hash(merges), *_ties(ranks, unmerged), listed
+
+
+def _ties(tokens: Iterable[bytes], unmerged: list[bytes]) -> NDArray[np.uint64]:
+    """`ties_after` and `ties_before`. Tokens share bits, which can only cost a cut."""
+    classes = np.frombuffer(character_classes(), np.uint8, 0x10000)
+    after, before = ties = np.full((2, 0x10000), LOW_64, np.uint64)
+    caseless = classes == layout.LETTER | layout.HEAD | layout.TAIL
+    after[caseless], before[caseless] = layout.TIE_LEFT_LETTER, layout.TIE_RIGHT_LETTER
+    ties[:, classes == layout.SYMBOL] = layout.TIE_SYMBOL
+
+    def code(data: bytes) -> int:
+        return functools.reduce(lambda bits, byte: bits << 6 | byte & 0x3F, data, 0) & 0xFFFF
+
+    borders = {border for token in tokens if not token.isascii() for border in BORDER.findall(token)}
+    bits = dict(zip(sorted({right for _, right in borders}), itertools.cycle(layout.TOKEN_TIES)))
+    for left, right in borders:
+        after[code(left) :: 64 ** len(left)] |= np.uint64(1 << bits[right])
+    for right, bit in bits.items():
+        before[code(right.ljust(3, b"\x80")) :][: 64 ** (3 - len(right))] |= np.uint64(1 << bit)
+    for token in unmerged:  # A fragment that spelled one of these would be taken for it.
+        for side, edge in ((after, token[-3:]), (before, token[:3])):
+            if layout.FIRST_WIDE <= edge[0] <= layout.LAST_WIDE:
+                side[code(edge)] = LOW_64
+    return ties
 
 
 def _perfect_hash(merges: dict[int, int]) -> tuple[NDArray[np.uint16], NDArray[np.int64]]:

@@ -1,7 +1,8 @@
 """Stage 2: cut a window of text into spans, without running the pattern.
 
 A cut is made only where a piece must end whatever came before, and where the text on its left
-splits alone as it does in context. Missing a possible cut costs time and never changes the ids.
+splits alone as it does in context. CJK text, whose pieces are whole phrases, is also cut where no
+token can cross. Missing a possible cut costs time and never changes the ids.
 """
 
 from pretok.tokenizer.engine.kernels.intrinsics import (
@@ -10,9 +11,21 @@ from pretok.tokenizer.engine.kernels.intrinsics import (
     inlined,
     kernel,
     store_set_bits,
+    trailing_zeros,
     widen_eight,
 )
-from pretok.tokenizer.engine.layout import DOCUMENT_END, GPT2, O200K, SLICE_END, ZHINAO, Array, State
+from pretok.tokenizer.engine.layout import (
+    DOCUMENT_END,
+    FIRST_WIDE,
+    GPT2,
+    LAST_WIDE,
+    O200K,
+    SLICE_END,
+    TIE_RIGHT_LETTER,
+    ZHINAO,
+    Array,
+    State,
+)
 from pretok.tokenizer.engine.native import processor
 
 STRIDE = 62  # of 64 bytes, the first and the last are only context
@@ -56,6 +69,32 @@ def _safe_cuts(text: Array, at: int, pattern: int) -> int:
 
 
 @inlined
+def _wide_code(text: Array, at: int) -> int:
+    return (text[at] & 0x0F) << 12 | (text[at + 1] & 0x3F) << 6 | text[at + 2] & 0x3F
+
+
+@inlined
+def _untied(state: State, text: Array, base: int, borders: int, last: int, tail: int) -> tuple[int, int, int]:
+    """Those borders between CJK characters that no token can cross, and the next call's `last` and `tail`.
+
+    In o200k, letters after a small one stop at a capital, but alone they would take it. So such a run is
+    not cut. `tail` is that tie, as it stood at the border `last`.
+    """
+    cuts, cased = 0, TIE_RIGHT_LETTER * (state.pattern == O200K)
+    while borders:
+        bit = borders & -borders
+        at = base + trailing_zeros(borders)
+        borders ^= bit
+        if cased and at != last + 3:
+            tail = cased * (at > 3 and 0x61 <= text[at - 4] < SLICE_END)
+        left = _wide_code(text, at - 3)
+        ties = state.ties_after[left] | tail & state.ties_before[left]
+        cuts |= 0 if ties & state.ties_before[_wide_code(text, at)] else bit
+        last, tail = at, ties & cased
+    return cuts, last, tail
+
+
+@inlined
 def _store_by_table(state: State, at: int, bits: int, base: int) -> None:
     for first in range(0, 64, 8):
         byte = bits >> first & 0xFF
@@ -67,9 +106,15 @@ def _store_by_table(state: State, at: int, bits: int, base: int) -> None:
 def cut_window(state: State, text: Array, size: int) -> int:
     """Write the spans' borders in the first `size` bytes to `state.cuts`, and return how many spans."""
     cuts, pattern = state.cuts, state.pattern
-    count = 0
+    count = earlier = last = tail = 0
     for at in range(0, size, STRIDE):
         bits = _safe_cuts(text, at, pattern) >> 1 & INNER_BITS
+        wide = between(text, at, FIRST_WIDE, LAST_WIDE)
+        borders = (wide & (wide << 3 | earlier)) >> 1 & INNER_BITS
+        earlier = wide >> STRIDE - 3 & 7
+        if borders:
+            more, last, tail = _untied(state, text, at + 1, borders, last, tail)
+            bits |= more
         if size - at < STRIDE:
             bits &= (1 << size - at) - 1
         if CAN_COMPRESS:

@@ -14,12 +14,11 @@ from pretok.tokenizer.engine.kernels.intrinsics import (
     store,
 )
 from pretok.tokenizer.engine.layout import (
+    AHEAD,
     ENTRY_COUNT,
     ENTRY_IDS,
     ENTRY_WORDS,
-    GROUP,
     KEY_BYTES,
-    VECTOR_LANES,
     WINDOW,
     Array,
     State,
@@ -36,35 +35,33 @@ def key_of(state: State, text: Array, start: int, length: int) -> Any:
 
 @inlined
 def _locate(state: State, text: Array, first: int, cache_bits: int) -> None:
-    """Make a group's keys, and find their entries."""
-    cuts, keys, half = state.cuts, state.keys, (first & GROUP) * KEY_LONGS
-    for index in range(GROUP):
+    """Make eight spans' keys, and find their entries."""
+    cuts, at = state.cuts, (first & 2 * AHEAD - 1) * KEY_LONGS
+    for index in range(8):
         start = cuts[first + index]
-        store(keys, half + KEY_LONGS * index, key_of(state, text, start, cuts[first + index + 1] - start))
-    for index in range(0, GROUP, 8):
-        hash_eight(state.entries, first + index, keys, half + KEY_LONGS * index, cache_bits, ENTRY_WORDS)
+        store(state.keys, at + KEY_LONGS * index, key_of(state, text, start, cuts[first + index + 1] - start))
+    hash_eight(state.entries, first, state.keys, at, cache_bits, ENTRY_WORDS)
 
 
 @kernel
 def look_up(state: State, text: Array, spans: int) -> int:
     """Write the ids of known spans to `state.hits`, list the others, and return how many those are.
 
-    No branch depends on the text, and each group asks memory for the next one's entries.
+    No branch depends on the text, and memory is asked for each entry well before it is read.
     """
     cache, cache_bits = state.cache, state.cache_bits
-    for spare in range(0, GROUP, VECTOR_LANES):  # The last group is filled up with empty spans.
-        fill(state.cuts, spans + 1 + spare, state.cuts[spans])
+    fill(state.cuts, spans + 1, state.cuts[spans])  # The last eight are filled up with empty spans, which miss.
     hits = misses = 0
-    for first in range(-GROUP, spans, GROUP):
-        if first + GROUP < spans:
-            _locate(state, text, first + GROUP, cache_bits)
+    for first in range(-AHEAD, spans, 8):
+        if first + AHEAD < spans:
+            _locate(state, text, first + AHEAD, cache_bits)
         if first < 0:
             continue
-        half = (first & GROUP) * KEY_LONGS
-        for index in range(min(GROUP, spans - first)):
-            prefetch(cache, state.entries[first + index + GROUP])
+        at = (first & 2 * AHEAD - 1) * KEY_LONGS
+        for index in range(8):
+            prefetch(cache, state.entries[first + index + AHEAD - 16])
             entry = state.entries[first + index]
-            found = same(load(state.keys, half + KEY_LONGS * index), load(cache, entry))
+            found = same(load(state.keys, at + KEY_LONGS * index), load(cache, entry))
             count = cache[entry + ENTRY_COUNT] & -found  # An unused entry counts no ids.
             store(state.hits, hits, load(cache, entry + ENTRY_IDS))
             state.missed_spans[misses] = first + index
@@ -72,4 +69,4 @@ def look_up(state: State, text: Array, spans: int) -> int:
             hits += count
             misses += count == 0
     state.hits_before[misses] = hits
-    return misses
+    return misses - (-spans & 7)
