@@ -204,7 +204,7 @@ def test_slicing(text, repeats, max_run, max_chunk):
     text = "".join(char * repeats for char in text)
     staged, sliced = encoder.stage(Texts.from_strings([text]), max_run, max_chunk)
     expected = [part.encode() for part in reference.slices(text, max_run, max_chunk)] or [b""]
-    assert staged[: -layout.PADDING - 1].tobytes().split(bytes([layout.SLICE_END])) == expected
+    assert staged[:-1].tobytes().split(bytes([layout.SLICE_END])) == expected
     assert sliced[0] == (len(expected) > 1)
 
 

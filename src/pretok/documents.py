@@ -103,6 +103,10 @@ class Texts:
     def size(self) -> int:
         return int(self.offsets[-1] - self.offsets[0])
 
+    @property
+    def lengths(self) -> Offsets:
+        return self.offsets[1:] - self.offsets[:-1]
+
     def bytes(self) -> NDArray[np.uint8]:
         return self.data[self.offsets[0] : self.offsets[-1]]
 
@@ -115,16 +119,15 @@ class Texts:
 
     def keeping(self, wanted: NDArray[np.bool_]) -> "Texts":
         """The same rows, with all but the wanted ones emptied."""
-        lengths = np.diff(self.offsets)
-        if not lengths[~wanted].any():
+        if not self.lengths[~wanted].any():
             return self
-        return Texts(take(self.data, self.offsets, np.flatnonzero(wanted)), offsets_of(lengths * wanted))
+        return Texts(take(self.data, self.offsets, np.flatnonzero(wanted)), offsets_of(self.lengths * wanted))
 
     def without(self, rows: Iterable[int]) -> "Texts":
         return self.keeping(np.isin(np.arange(len(self)), list(rows), invert=True))
 
     def without_empty(self) -> "Texts":
-        return Texts(self.data, self.offsets[np.append(True, np.diff(self.offsets) > 0)])
+        return self if self.lengths.all() else Texts(self.data, self.offsets[np.append(True, self.lengths > 0)])
 
     def invalid(self) -> dict[int, UnicodeDecodeError]:
         """The rows that are not UTF-8."""
@@ -186,7 +189,7 @@ class Documents:
 
     @property
     def lengths(self) -> Offsets:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     def take(self, indices: NDArray[Any]) -> "Documents":
         mask = None if self.mask is None else take(self.mask, self.offsets, indices)

@@ -124,7 +124,7 @@ class TextJob(Job):
         fates = np.full(len(batch.values), Fate.EMPTY, np.uint8)
         sizes = np.zeros(len(fates), np.uint32)
         rows, documents, texts, facts = self._conversations(batch) if self.chat else self._texts(batch)
-        sizes[rows] = np.diff(texts.offsets)
+        sizes[rows] = texts.lengths
         held_out = self._held_out(texts)
         fates[rows] = np.where(held_out, Fate.VALIDATION, Fate.TRAIN) | facts
         fates[batch.repaired] |= np.uint8(Fate.REPAIRED)
@@ -142,7 +142,7 @@ class TextJob(Job):
 
     def _texts(self, batch: Batch) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
         """The rows that have text, and for each its ids, its text and its further fate."""
-        rows, texts = np.flatnonzero(np.diff(batch.values.offsets)), batch.values.without_empty()
+        rows, texts = np.flatnonzero(batch.values.lengths), batch.values.without_empty()
         try:
             documents, sliced = self.tokenizer.encode_texts([texts], self.plan.bos_id, self.plan.eos_id)
         except Unencodable:

@@ -42,9 +42,10 @@ def field_path(schema: pa.Schema, field: str, chat: bool) -> list[str]:
 
 def to_batches(tables: Iterable[tuple[pa.RecordBatch, float]], field: str, chat: bool) -> Iterator[Batch]:
     """Batches of at most BATCH_BYTES, from record batches and the stored bytes of each."""
-    done = 0
+    done, schema = 0, None
     for table, stored in tables:
-        path = field_path(table.schema, field, chat)
+        if table.schema != schema:
+            path = field_path(schema := table.schema, field, chat)
         column = table.column(path[0])
         for name in path[1:]:
             column = column.flatten()[column.type.get_field_index(name)]

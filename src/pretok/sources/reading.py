@@ -54,10 +54,9 @@ def read(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
 
 def _checked(batch: Batch, kind: str) -> Iterator[Batch]:
     texts, problem = batch.values, None
-    lengths = np.diff(texts.offsets)
-    if len(texts) and (lengths.min() < 0 or texts.offsets[0] < 0 or texts.offsets[-1] > len(texts.data)):
+    if len(texts) and (texts.lengths.min() < 0 or texts.offsets[0] < 0 or texts.offsets[-1] > len(texts.data)):
         raise BadFile("corrupt: a text's offsets lie outside its data", batch.places[0], batch.unit)
-    if (oversized := np.flatnonzero(lengths > files.MAX_DOCUMENT_BYTES)).size:
+    if (oversized := np.flatnonzero(texts.lengths > files.MAX_DOCUMENT_BYTES)).size:
         problem, batch = too_large(batch.places[oversized[0]], batch.unit), batch.before(oversized[0])
         texts = batch.values
     if kind not in ("json", "jsonl") and (invalid := texts.invalid()):  # JSON has been decoded already.

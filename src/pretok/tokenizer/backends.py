@@ -64,7 +64,7 @@ class Backend(ABC):
                 slices += (str(text, "utf-8") for text in texts)
                 counts += [1] * len(texts)
                 continue
-            staged = encoder.stage(texts, *slicing)[0][: -layout.PADDING].tobytes()
+            staged = encoder.stage(texts, *slicing)[0].tobytes()
             for document in staged.split(bytes([layout.DOCUMENT_END]))[:-1]:
                 parts = document.split(bytes([layout.SLICE_END]))
                 slices += map(bytes.decode, parts)

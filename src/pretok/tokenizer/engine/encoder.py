@@ -14,7 +14,6 @@ from pretok.tokenizer.engine.tables import character_classes, merge_tables, set_
 from pretok.tokenizer.vocabulary import Vocabulary
 
 UNLIMITED = 1 << 60
-STAGED_BYTES = 1 << 18  # a big batch is staged in steps, so that its text stays in the processor's cache
 
 
 def fits(vocabulary: Vocabulary) -> bool:
@@ -22,14 +21,16 @@ def fits(vocabulary: Vocabulary) -> bool:
     return vocabulary.size < layout.NO_ID - 8 and len(vocabulary.data) < STATE["whole_bytes"].itemsize
 
 
+def _room(texts: Texts, max_run: int | None, max_chunk: int | None) -> tuple[NDArray[np.uint8], int, int]:
+    """A buffer to stage the texts in, and the limits as a kernel takes them."""
+    max_run, max_chunk, size = min(max_run or UNLIMITED, UNLIMITED), max_chunk or UNLIMITED, texts.size
+    return np.empty(size + len(texts) + size // max_run + size // max_chunk + PADDING, np.uint8), max_run, max_chunk
+
+
 def stage(texts: Texts, max_run: int | None, max_chunk: int | None) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-    """The texts as one padded buffer with end-of-text bytes, and which of them were sliced."""
-    max_run, max_chunk = min(max_run or UNLIMITED, UNLIMITED), max_chunk or UNLIMITED
-    room = texts.size + len(texts) + texts.size // max_run + texts.size // max_chunk
-    staged, sliced = np.empty(room + PADDING, np.uint8), np.empty(len(texts), np.bool_)
-    size = call("stage", texts.data, texts.offsets, staged, sliced, max_run, max_chunk)
-    staged[size : size + PADDING] = 0
-    return staged[: size + PADDING], sliced
+    """The texts as one buffer with end-of-text bytes, and which of them were sliced."""
+    (staged, *limits), sliced = _room(texts, max_run, max_chunk), np.empty(len(texts), np.bool_)
+    return staged[: call("stage", texts.data, texts.offsets, staged, sliced, *limits)], sliced
 
 
 def rewrite_breaks(texts: Texts) -> Texts:
@@ -111,12 +112,16 @@ class Encoder:
         # A byte gives at most one id. Only the pages that are written to become memory in use.
         ids = np.empty(sum(texts.size for texts in batches) + 2 * count + PADDING, np.uint32)
         offsets, sliced = np.zeros(count + 1, np.int64), np.empty(count, np.bool_)
-        for step in (step for texts in batches for step in texts.steps(STAGED_BYTES)):
-            staged, sliced[done : done + len(step)] = stage(step, max_run, max_chunk)
-            out, ends = ids[offsets[done] :], offsets[done + 1 : done + 1 + len(step)]
-            while (result := call("encode", self._address, staged, out, ends, self._scratch, *markers)) < 0:
-                self._scratch = np.empty(max(-result, 2 * len(self._scratch)), np.int64)
-            ends += offsets[done]
-            done += len(step)
-        self._scratch = self._scratch if len(self._scratch) < 1 << 20 else np.empty(0, np.int64)
+        for texts in batches:
+            staged, *limits = _room(texts, max_run, max_chunk)
+            while True:
+                buffers = texts.data, texts.offsets, staged, sliced[done:], ids, offsets[done:], self._scratch
+                finished = call("encode", self._address, *buffers, *limits, *markers)
+                done += finished
+                if finished == len(texts):
+                    break
+                texts = texts[finished:]
+                self._scratch = np.empty(max(self._scratch[0], 2 * len(self._scratch)), np.int64)
+        if len(self._scratch) >= 1 << 20:
+            self._scratch = np.empty(4 * layout.WINDOW, np.int64)
         return Documents(ids[: offsets[-1]], offsets), sliced

@@ -20,7 +20,7 @@ from pretok.cache import cached
 
 log = logging.getLogger(__name__)
 # How many arguments each takes.
-ENTRIES = {"stage": 10, "rewrite_breaks": 8, "encode": 11, "encode_short": 5, "whole_hash": 3, "spell": 8}
+ENTRIES = {"stage": 10, "rewrite_breaks": 8, "encode": 19, "encode_short": 5, "whole_hash": 3, "spell": 8}
 
 
 @functools.cache

@@ -35,7 +35,10 @@ register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kin
 
 
 def operation(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Make an intrinsic of a function that takes an LLVM builder and the arguments."""
+    """Make an intrinsic of a function that takes an LLVM builder and the arguments.
+
+    With no `result` type, it has its first argument's.
+    """
 
     def decorate(build: Callable[..., Any]) -> Callable[..., Any]:
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
@@ -47,7 +50,7 @@ def operation(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
             return build(builder, *arguments)
 
         def declare(typing_context: Any, *arguments: Any) -> Any:
-            return result(types.StarArgTuple.from_types(arguments)), generate
+            return (result or arguments[0])(types.StarArgTuple.from_types(arguments)), generate
 
         declare.__name__ = build.__name__
         return cast(Callable[..., Any], intrinsic(declare))
@@ -202,9 +205,9 @@ def size_of(builder: Any, buffer: Buffer) -> Any:
     return buffer.size
 
 
-@operation(BufferType(1))
-def part(builder: Any, text: Buffer, start: Any, size: Any) -> Any:
-    return cgutils.pack_struct(builder, [text.at(start, BYTE, size), size])
+@operation(None)
+def part(builder: Any, buffer: Buffer, start: Any, size: Any) -> Any:
+    return cgutils.pack_struct(builder, [buffer.at(start, BYTE, size), size])
 
 
 @operation(types.void)

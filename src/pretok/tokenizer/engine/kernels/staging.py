@@ -77,6 +77,7 @@ def _slice_end(text: Array, run: int, stop: int, max_run: int) -> int:
     return stop
 
 
+@kernel
 def stage(text: Array, offsets: Array, staged: Array, sliced: Array, max_run: int, max_chunk: int) -> int:
     """Returns the staged length, and notes in `sliced` which documents were cut."""
     size = 0
