@@ -226,7 +226,7 @@ def test_signals_and_the_lock(big_input, number, code):
     wait_for(lambda: list(Path("out/.pretok").glob("*.train")))
     driver.suspend()
     assert "another run is writing" in cli(*big_input, "output=out", code=1).stderr
-    workers = driver.children()
+    workers = driver.children(recursive=True)
     driver.send_signal(number)
     driver.resume()
     assert "Traceback" not in driver.communicate()[1] and driver.returncode == code
@@ -251,7 +251,7 @@ def test_killed_at_random_moments(big_input, shuffled, kills):
                 for _ in range(3 if kills > 0 else 0):
                     time.sleep(rng.uniform(0.05, 0.6) * seconds)
                     if not is_gone(driver):
-                        victim = rng.choice([driver, rng.choice(driver.children() or [driver])])
+                        victim = rng.choice([driver, rng.choice(driver.children(recursive=True) or [driver])])
                         victim.kill()
                         kills -= 1
             assert driver.wait(120) in (0, -signal.SIGKILL)

@@ -12,7 +12,7 @@ from typing import Any
 
 import pretok
 from pretok.errors import ConfigError, PretokError, missing_extra
-from pretok.pipeline.scheduler import ATTEMPTS, Executor, Result, WorkerDied
+from pretok.pipeline.scheduler import ATTEMPTS, Executor, Result, WorkerDied, waits
 
 WAITING_SHARE = 0.01  # of each CPU, so that a call that mostly waits can run beside one that computes
 _loaded: dict[str, Any] = {}  # in a Ray worker: the job, which keeps its tables and cache between calls
@@ -101,7 +101,7 @@ class Ray(Executor):
         self._submitted += 1
         if self._submitted % 64 == 0:  # The cluster may have grown or shrunk.
             self.workers = self._cpus()
-        return self._send(self._waiting if hasattr(function, "mostly_waits") else self._remote, function, arguments)
+        return self._send(self._waiting if waits(function) else self._remote, function, arguments)
 
     def _send(self, remote: Any, function: Callable[..., Result], arguments: Any) -> Future[Result]:
         future: Future[Any] = Future()

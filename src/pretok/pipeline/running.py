@@ -1,4 +1,4 @@
-"""`pretok run`. Workers start before anything heavy is imported here, so that both load at once."""
+"""`pretok run`. The workers' parent starts before anything heavy is imported here, so that both load at once."""
 
 import contextlib
 import logging

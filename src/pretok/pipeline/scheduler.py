@@ -25,6 +25,10 @@ def mostly_waits(function: Callable[..., Result]) -> Callable[..., Result]:
     return function
 
 
+def waits(function: Callable[..., Any]) -> bool:
+    return hasattr(function, "mostly_waits")
+
+
 class Executor(ABC):
     """Runs `function(job, *arguments)` somewhere, at least once."""
 

@@ -1,13 +1,12 @@
 """Worker processes on this machine.
 
-They are new interpreters that talk over sockets. Unlike multiprocessing's, they need neither fork
-nor an importable `__main__`, so a plain script or a notebook can start them. Each has two lanes,
-so that it goes on encoding while a shard waits for the disk or the network.
+They are forked from a new interpreter that has done nothing but import, and talk over sockets.
+Unlike multiprocessing's, they need neither a caller that is safe to fork nor an importable
+`__main__`, so a plain script or a notebook can start them. Each has two lanes, so that it goes on
+encoding while a shard waits for the disk or the network.
 """
 
 import contextlib
-import gc
-import itertools
 import os
 import pickle
 import queue
@@ -15,58 +14,82 @@ import socket
 import subprocess
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from pretok.errors import PretokError
-from pretok.pipeline.scheduler import ATTEMPTS, Executor, Result, WorkerDied
+from pretok.pipeline.scheduler import ATTEMPTS, Executor, Result, WorkerDied, waits
 
 # One process for each core: the libraries within need no threads of their own.
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-BOOT = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; import pretok.pipeline.workers as w; w.serve(*{})"
-EARLY_WORKERS = 2  # They import while the driver plans. The rest start when there is work for them.
+BOOT = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; import pretok.pipeline.serving as s; s.serve()"
 LANES = COMPUTING, WAITING = range(2)
-Outcome = tuple[Any, BaseException | None]
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)  # whatever default timeout the caller's program has set
+    return pair
+
+
+class _Parent:
+    """The interpreter that forks and ends workers. If it dies, they do."""
+
+    def __init__(self) -> None:
+        self.channel, theirs = _socket_pair()
+        self.asked = False
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", BOOT, *map(str, sys.path)],
+                stdin=theirs.fileno(),
+                stdout=2,  # Whatever a library prints is no result.
+                env=os.environ | ONE_THREAD,
+                start_new_session=True,  # Ctrl-C is for the driver alone.
+            )
+
+    def ask(self, pid: int, lanes: list[int]) -> int | None:
+        """See `serving.serve`. None if the parent is gone."""
+        self.asked = True
+        try:
+            socket.send_fds(self.channel, [b"%d" % pid], lanes)
+            return int(self.channel.recv(32))
+        except (OSError, ValueError):
+            self.end()
+            return None
+
+    def end(self) -> None:
+        if not self.asked:  # It may still be importing.
+            self.process.kill()
+        with contextlib.suppress(OSError), self.channel:
+            self.channel.shutdown(socket.SHUT_RDWR)  # A process that the caller has forked may hold a copy.
+        self.process.wait()
 
 
 class _Worker:
-    def __init__(self) -> None:
-        pairs = [socket.socketpair() for _ in LANES]
-        for end in itertools.chain(*pairs):
-            end.setblocking(True)  # whatever default timeout the caller's program has set
-        theirs = [end.fileno() for _, end in pairs]
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", BOOT.format(theirs), *map(str, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=2,  # Whatever a library prints is no result.
-            pass_fds=theirs,
-            env=os.environ | ONE_THREAD,
-            start_new_session=True,  # Ctrl-C is for the driver alone.
-        )
-        self.lanes: list[Any] = []
-        for ours, end in pairs:
-            with ours, end:
-                self.lanes.append(ours.makefile("rwb"))
-        self.unsent = threading.Lock()  # The lane that takes it sends the job.
+    def __init__(self, parent: _Parent, job: bytes) -> None:
+        self.parent, self.code = parent, 0
+        (first, theirs), (second, also_theirs) = _socket_pair(), _socket_pair()
+        with first, second:
+            with theirs, also_theirs:
+                self.pid = parent.ask(0, [theirs.fileno(), also_theirs.fileno()])
+            with contextlib.suppress(OSError):  # Then the first call fails too.
+                first.sendall(job)
+            self.lanes = [first.makefile("rwb"), second.makefile("rwb")]
 
-    def call(self, lane: int, job: bytes, request: bytes) -> Outcome:
-        assert self.process.stdin
-        if self.unsent.acquire(blocking=False):
-            self.process.stdin.write(job)
-            self.process.stdin.flush()
+    def call(self, lane: int, request: bytes) -> Any:
         self.lanes[lane].write(request)
         self.lanes[lane].flush()
-        outcome: Outcome = pickle.load(self.lanes[lane])
-        return outcome
+        return pickle.load(self.lanes[lane])
 
     def end(self) -> int:
-        self.process.kill()
-        for pipe in filter(None, (self.process.stdin, *self.lanes)):
+        """Its exit code, or its parent's if that went first."""
+        if pid := self.pid:
+            self.pid, self.code = None, self.parent.ask(pid, []) or 0
+        for lane in self.lanes:
             with contextlib.suppress(OSError, ValueError):
-                pipe.close()
-        return self.process.wait()
+                lane.close()
+        return self.code or self.parent.process.returncode or 0
 
 
 class Processes(Executor):
@@ -74,24 +97,33 @@ class Processes(Executor):
 
     def __init__(self, workers: int) -> None:
         self.workers, self._job = workers, b""
-        self._lock = threading.Lock()
-        self._alive = {number: _Worker() for number in range(min(workers, EARLY_WORKERS))}
+        self._lock = threading.Lock()  # for the parent and the workers
+        self._parent = _Parent()  # It imports while the driver plans.
+        self._alive: dict[int, _Worker] = {}
         self._calls = [queue.SimpleQueue[tuple[Future[Any], bytes] | None]() for _ in LANES]
         self._threads: list[list[threading.Thread]] = [[] for _ in LANES]
         self._open: list[set[Future[Any]]] = [set() for _ in LANES]
 
     def start(self, job: Any) -> None:
-        self._job = pickle.dumps(job)
+        self._job = pickle.dumps(pickle.dumps(job))  # A worker takes all the bytes before it works on any.
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         future: Future[Result] = Future()
-        lane = WAITING if hasattr(function, "mostly_waits") else COMPUTING
+        lane = WAITING if waits(function) else COMPUTING
         self._open[lane].add(future)
         self._calls[lane].put((future, pickle.dumps((function, arguments))))
         if len(threads := self._threads[lane]) < min(self.workers, len(self._open[lane])):
             threads.append(threading.Thread(target=self._attend, args=(len(threads), lane), daemon=True))
             threads[-1].start()
         return future
+
+    def _worker(self, number: int) -> _Worker:
+        if number not in self._alive:
+            if self._parent.process.poll() is not None:
+                self._parent.end()
+                self._parent = _Parent()
+            self._alive[number] = _Worker(self._parent, self._job)
+        return self._alive[number]
 
     def _attend(self, number: int, lane: int) -> None:
         for future, request in iter(self._calls[lane].get, None):
@@ -102,25 +134,24 @@ class Processes(Executor):
                     with self._lock:
                         if future not in self._open[lane]:
                             break
-                        worker = self._alive[number] = self._alive.get(number) or _Worker()
-                    result, error = worker.call(lane, self._job, request)
+                        worker = self._worker(number)
+                    result, error = worker.call(lane, request)
                     break
                 except Exception as failure:  # Whatever went wrong, the future must end.
                     with self._lock:
                         if worker and self._alive.get(number) is worker:
                             del self._alive[number]
-                    code = worker.end() if worker else 0
+                        code = worker.end() if worker else 0
                     error = WorkerDied(f"signal {-code}" if code < 0 else f"exit code {code}" if code else failure)
             self._open[lane].discard(future)
             future.set_exception(error) if error else future.set_result(result)
 
     def abandon(self) -> None:
         with self._lock:
-            doomed, self._alive, self._open = list(self._alive.values()), {}, [set() for _ in LANES]
-        for worker in doomed:
-            worker.process.kill()
-        for worker in doomed:
-            worker.end()
+            self._open = [set() for _ in LANES]
+            self._parent.end()
+            while self._alive:
+                self._alive.popitem()[1].end()
 
     def close(self) -> None:
         self.abandon()
@@ -129,44 +160,3 @@ class Processes(Executor):
                 calls.put(None)
             for thread in threads:
                 thread.join()
-
-
-def serve(computing: int, waiting: int) -> None:
-    """A worker's life: take the job, then answer calls until the driver is gone."""
-    import pretok.pipeline.parts  # noqa: F401
-
-    gc.freeze()  # Collecting among what imports make is a tenth of their time, and finds nothing.
-    gc.enable()
-
-    def or_die(action: Callable[..., object], *arguments: Any) -> None:
-        try:
-            action(*arguments)
-        except (EOFError, ConnectionError, pickle.UnpicklingError):
-            pass
-        except BaseException:
-            traceback.print_exc()
-        os._exit(1)
-
-    def work() -> None:
-        job = pickle.load(sys.stdin.buffer)
-        # Stdin closes when the driver ends, however it does. So does this worker, even in mid-call.
-        threading.Thread(target=or_die, args=(sys.stdin.buffer.read,)).start()
-        threading.Thread(target=or_die, args=(_answer, waiting, job)).start()
-        _answer(computing, job)
-
-    or_die(work)
-
-
-def _answer(descriptor: int, job: Any) -> None:
-    with open(descriptor, "rb") as requests, open(descriptor, "wb", closefd=False) as answers:
-        while True:
-            function, arguments = pickle.load(requests)
-            outcome: Outcome
-            try:
-                outcome = function(job, *arguments), None
-            except (PretokError, OSError, MemoryError) as error:
-                outcome = None, error
-            except Exception:
-                outcome = None, RuntimeError(f"in a worker:\n{traceback.format_exc()}")
-            pickle.dump(outcome, answers)
-            answers.flush()

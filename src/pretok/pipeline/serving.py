@@ -1,0 +1,84 @@
+"""What runs in local workers, and in the interpreter that they are forked from."""
+
+import contextlib
+import gc
+import os
+import pickle
+import signal
+import socket
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+import pyarrow.parquet  # noqa: F401
+
+import pretok.pipeline.parts  # noqa: F401
+from pretok.errors import PretokError
+
+
+def serve() -> None:
+    """Given lanes, answer with a new worker's id. Given an id, end that worker, and answer with its exit code.
+
+    Stdin closes when the driver ends, however it does. Then all workers are ended, even in mid-call.
+    """
+    gc.freeze()  # Collecting among what imports make is a tenth of their time, and finds nothing.
+    gc.enable()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # The caller's program may ignore it, and so lose exit codes.
+    driver, alive, (lifeline, held) = socket.socket(fileno=0), set(), os.pipe()
+    with contextlib.suppress(ConnectionError):
+        while (request := socket.recv_fds(driver, 32, 2))[0]:
+            if lanes := request[1]:
+                if not (answer := os.fork()):
+                    os.close(held)
+                    os.dup2(lifeline, 0)
+                    _or_die(_work, *lanes)
+                alive.add(answer)
+                for lane in lanes:
+                    os.close(lane)
+            else:
+                alive.remove(pid := int(request[0]))
+                answer = _end({pid})[0]
+            driver.sendall(b"%d" % answer)
+    _end(alive)
+    os._exit(0)
+
+
+def _end(pids: set[int]) -> list[int]:
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+    return [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
+
+
+def _or_die(action: Callable[..., object], *arguments: Any) -> None:
+    try:
+        action(*arguments)
+    except (EOFError, ConnectionError, pickle.UnpicklingError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
+
+
+def _work(computing: int, waiting: int) -> None:
+    """A worker's life: take the job, then answer calls for as long as its parent lives."""
+    threading.Thread(target=_or_die, args=(os.read, 0, 1)).start()
+    with open(computing, "rb") as first, open(waiting, "rb") as second:
+        job = pickle.loads(pickle.load(first))
+        threading.Thread(target=_or_die, args=(_answer, second, job)).start()
+        _or_die(_answer, first, job)
+
+
+def _answer(requests: BinaryIO, job: Any) -> None:
+    with open(requests.fileno(), "wb", closefd=False) as answers:
+        while True:
+            function, arguments = pickle.load(requests)
+            outcome: tuple[Any, BaseException | None]
+            try:
+                outcome = function(job, *arguments), None
+            except (PretokError, OSError, MemoryError) as error:
+                outcome = None, error
+            except Exception:
+                outcome = None, RuntimeError(f"in a worker:\n{traceback.format_exc()}")
+            pickle.dump(outcome, answers)
+            answers.flush()
