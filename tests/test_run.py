@@ -140,6 +140,17 @@ def test_imports_stay_light(code, absent):
     subprocess.run([sys.executable, "-c", check], check=True)
 
 
+def test_a_failure_to_compile_is_told_and_not_cached(monkeypatch, cl100k_file):
+    write("numba.py", "raise ImportError('this Numba is broken')")
+    monkeypatch.setenv("PRETOK_CACHE", "cache")
+    monkeypatch.setenv("PYTHONPATH", ".")
+    tokenizer = f"tokenizer={{file: {cl100k_file}, pattern: gpt2, eos_token: E, special_tokens: [E]}}"
+    assert (
+        "this Numba is broken" in cli("run", f"input={write('a.txt', 'a')}", tokenizer, "output=o", code=1).stderr
+    )
+    assert all(path.suffix == ".lock" for path in Path("cache").glob("kernels*"))
+
+
 @pytest.mark.heavy
 def test_a_100_mb_document(load):
     text = " ".join(TEXTS) * 400

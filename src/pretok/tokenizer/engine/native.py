@@ -8,6 +8,9 @@ import ctypes
 import functools
 import logging
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ import numpy as np
 import xxhash
 
 from pretok.cache import cached
+from pretok.errors import PretokError
 
 log = logging.getLogger(__name__)
 # How many arguments each takes.
@@ -44,22 +48,26 @@ def call(name: str, *arguments: Any) -> int:
     return int(entries()[name](*flat))
 
 
-@functools.cache
-def entries() -> dict[str, Any]:
+def target_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    cpu, features = processor()
-    machine = target.create_target_machine(cpu, features, opt=3, jit=True)
-    key = [source_hash(), llvmlite.__version__, target.triple, cpu, features, os.getenv("NUMBA_BOUNDSCHECK")]
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*processor(), opt=3, jit=True)
+
+
+@functools.cache
+def entries() -> dict[str, Any]:
+    machine = target_machine()
+    key = [source_hash(), llvmlite.__version__, machine.triple, *processor(), os.getenv("NUMBA_BOUNDSCHECK")]
     owner: Any
-    if code := cached("kernels", repr(key), lambda: object_code(machine)):
+    if code := cached("kernels", repr(key), _compile):
         owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         owner.add_object_file(llvm.ObjectFileRef.from_data(code))
         owner.finalize_object()
         addresses = {name: owner.get_function_address(f"pretok_{name}") for name in ENTRIES}
     else:
-        owner = _compiled()
+        from pretok.tokenizer.engine.kernels.entries import compile_all
+
+        owner = compile_all()
         addresses = {name: owner[name].address for name in ENTRIES}
     # Every argument is 64 bits wide, and ctypes converts both integers and bytes fastest as pointers.
     functions = {
@@ -69,27 +77,16 @@ def entries() -> dict[str, Any]:
     return functions | {"the owner of their memory": owner}
 
 
-@functools.cache
-def _compiled() -> dict[str, Any]:
+def _compile() -> bytes:
+    """In another process, because Numba's settings are global and the caller may use Numba too.
+
+    Numba would optimize each kernel again in each of its callers. Once, for the whole, takes half the time.
+    """
     log.warning("Compiling the encoder for this machine. This happens once, and takes some seconds.")
-    from pretok.tokenizer.engine.kernels.entries import compile_all
-
-    return compile_all()
-
-
-def object_code(machine: Any) -> bytes:
-    """The kernels as an object file, or nothing if they cannot run without Numba (with bounds checks)."""
-    module = llvm.parse_assembly("")
-    for name, function in _compiled().items():
-        part = llvm.parse_assembly(function.inspect_llvm())
-        part.get_function(function.native_name).name = f"pretok_{name}"
-        module.link_in(part)
-    # Once nothing else can call a kernel, LLVM sees that none raises, and drops the calls into Numba.
-    for function in module.functions:
-        if not function.is_declaration and not function.name.startswith("pretok_"):
-            function.linkage = "internal"
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
-    builder.getModulePassManager().run(module, builder)
-    if any(function.is_declaration and not function.name.startswith("llvm.") for function in module.functions):
-        return b""
-    return bytes(machine.emit_object(module))
+    settings = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    command = [sys.executable, "-P", "-m", f"{__package__}.compiling"]
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, errors="replace")
+    if not (printed := re.search(r"object code: (\w*)\.", done.stdout)):
+        cause = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
+        raise PretokError(f"cannot compile the encoder: {cause}\nFor more, run python -m {command[-1]}")
+    return bytes.fromhex(printed[1])
