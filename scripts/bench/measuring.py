@@ -1,6 +1,7 @@
 """Timing contenders in turn, and the table that the timings go in."""
 
 import contextlib
+import random
 import shutil
 import statistics
 import subprocess
@@ -24,9 +25,15 @@ class Bench:
     rows: list = field(default_factory=list)
 
     def medians(self, contenders, repeats=None):
-        """Each contender is a function that returns seconds. Taking turns spreads the machine's moods evenly."""
-        rounds = [[measure() for measure in contenders.values()] for _ in range(repeats or self.repeats)]
-        return dict(zip(contenders, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+        """Each contender is a function that returns seconds.
+
+        They take turns in a new order each round, as a job's time depends on what ran before it.
+        """
+        seconds, order = {name: [] for name in contenders}, random.Random(0)
+        for _ in range(repeats or self.repeats):
+            for name in order.sample(list(contenders), len(contenders)):
+                seconds[name].append(contenders[name]())
+        return {name: statistics.median(times) for name, times in seconds.items()}
 
     def report(self, what, ours, peer, theirs, size=None, unit="MB"):
         """With a size, a row shows rates. The ratio is above 1 where pretok is faster."""
