@@ -76,6 +76,7 @@ def test_s3_output_with_the_other_commands(s3, job, monkeypatch):
     }
     s3.client.put_object(Bucket=s3.bucket, Key="mine/notes.txt", Body=b"")
     assert "did not write" in cli(*job, f"output={s3.root}/mine", code=2).stderr
+    assert "no such bucket" in cli(*job, "output=s3://mistyped/out", "--dry-run", code=2).stderr
 
 
 def test_ray(job):

@@ -194,6 +194,21 @@ def test_a_task_that_kills_its_worker_is_named():
     assert Path("attempts").read_bytes() == b"...."
 
 
+def kill_parent_once(_, name):
+    if not os.path.exists(name):
+        write(name, str(os.getpid()))
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(600)
+    return os.getpid()
+
+
+def test_workers_end_with_their_parent_and_are_replaced():
+    with contextlib.closing(Processes(1)) as executor:
+        executor.start(None)
+        (second,) = Scheduler(executor).map(kill_parent_once, [("first",)])
+    assert second != int(Path("first").read_text()) and not psutil.pid_exists(second)
+
+
 @pytest.fixture(scope="module")
 def big_input(tmp_path_factory):
     folder, texts = tmp_path_factory.mktemp("big"), make_texts(20_000, words=200)

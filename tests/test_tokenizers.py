@@ -105,6 +105,10 @@ def test_batches_of_every_kind(load):
     assert tokenizer.encode("a\ud800").tolist() == tokenizer.encode_batch(["a\ud800"])[0].as_py() == [64, 5809]
     with pytest.raises(ValueError, match="text 1 is not UTF-8"):
         tokenizer.encode_batch(pa.array([b"a", b"\xfe"]))
+    with pytest.raises(TypeError, match="text 602 is NoneType"):
+        tokenizer.encode_batch([*texts, "\ud800", None])
+    with pytest.raises(TypeError, match="not list; for many"):
+        tokenizer.encode(texts)
 
 
 def test_pickling_and_threads(load):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, Final, Literal, TypeVar
 
 from pretok.errors import ConfigError, suggest
 
@@ -17,7 +17,7 @@ Check = Callable[[Any, str], Any]
 
 FORMATS = ("npy", "arrow", "raw", "megatron", "datatrove", "llmc")
 FILE_TYPES = ("parquet", "arrow", "jsonl", "json", "text", "csv", "tsv")
-AUTO = -1  # max_run, when the tokenizer decides
+AUTO: Final = "auto"  # max_run, when the tokenizer decides
 SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -236,7 +236,7 @@ class Config:
     shard_tokens: int = key(count(1), 100_000_000)
     bos: bool | None = key(flag)
     eos: bool | None = key(flag)
-    max_run: int | None = key(count(1), AUTO)
+    max_run: int | Literal["auto"] | None = key(count(1), AUTO)
     max_tokens: int | None = key(count(1))
     validation: float = key(share, 0.0)
     shuffle: bool = key(flag, False)

@@ -70,7 +70,7 @@ class Texts:
         try:
             return cls.from_bytes(map(str.encode, texts))
         except UnicodeEncodeError:
-            return cls.from_strings(list(map(repair, texts)))
+            return cls.from_strings([repair(text) if isinstance(text, str) else text for text in texts])
 
     @classmethod
     def from_arrow(cls, array: pa.Array) -> "Texts":

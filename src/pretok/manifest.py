@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal
 
@@ -46,6 +46,10 @@ class Split(Struct):
     shards: list[Shard]
 
 
+def filled(splits: Mapping[str, Split]) -> dict[str, Split]:
+    return {name: split for name, split in splits.items() if split.shards}
+
+
 class InputFile(Struct, omit_defaults=True):
     name: str
     size: int
@@ -82,9 +86,6 @@ class Manifest(Plan, kw_only=True):
     cut_at_max_tokens: bool
     splits: dict[str, Split]
     other_files: list[Stored]
-
-    def filled_splits(self) -> dict[str, Split]:
-        return {name: split for name, split in self.splits.items() if split.shards}
 
     def files(self) -> Iterator[Stored]:
         for split in self.splits.values():

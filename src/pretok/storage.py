@@ -192,7 +192,9 @@ class RemoteFolder(Folder):
         fs, path = filesystem(self.path(name))
         try:
             return with_retries(lambda: action(fs, path))
-        except (FileNotFoundError, FileExistsError):
+        except (FileNotFoundError, FileExistsError) as error:
+            if "NoSuchBucket" in str(error.__cause__):
+                raise ConfigError(f"{self}: there is no such bucket") from None
             raise
         except Exception as error:  # Each filesystem has errors of its own.
             raise PretokError(f"cannot reach {self.path(name)}: {error}") from None

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pretok.documents import Documents, from_arrow, to_arrow
 from pretok.formats.base import Chunk, Contents, Format
-from pretok.manifest import Manifest, Plan, Shard, Split, to_json
+from pretok.manifest import Manifest, Plan, Shard, Split, filled, to_json
 from pretok.storage import Folder, checksum
 
 BATCH_TOKENS = 1 << 20
@@ -66,9 +66,8 @@ class Arrow(Format):
         ]
 
     def other_files(self, splits: Mapping[str, Split]) -> dict[str, bytes]:
-        filled = {name: split for name, split in splits.items() if split.shards}
-        files = {"dataset_dict.json": to_json({"splits": list(filled)})}
-        for name, split in filled.items():
+        files = {"dataset_dict.json": to_json({"splits": list(filled(splits))})}
+        for name, split in filled(splits).items():
             state: dict[str, object] = {
                 "_data_files": [{"filename": posixpath.basename(shard.path)} for shard in split.shards],
                 "_fingerprint": checksum("".join(shard.xxh3_64 for shard in split.shards).encode()),

@@ -9,7 +9,7 @@ import numpy as np
 
 from pretok.documents import Documents, Offsets, offsets_of
 from pretok.formats.base import Chunk, Contents, Format
-from pretok.manifest import Manifest, Plan, Shard, Stored
+from pretok.manifest import Manifest, Plan, Shard, Stored, filled
 from pretok.storage import Folder
 
 
@@ -101,9 +101,9 @@ class Megatron(Flat):
     def usage(self, folder: str, manifest: Manifest) -> str:
         # Megatron refuses --data-path beside a path for each split.
         flags = {"train": "--train-data-path", "validation": "--valid-data-path"}
-        held_out = "validation" in manifest.filled_splits()
+        held_out = "validation" in filled(manifest.splits)
         words = []
-        for name, split in manifest.filled_splits().items():
+        for name, split in filled(manifest.splits).items():
             words.append(flags[name] if held_out else "--data-path")
             if len(split.shards) > 8:
                 words.append(f"$(ls {shlex.quote(folder)}/{name}/*.idx | sed 's/.idx$//')")
@@ -145,7 +145,7 @@ class Llmc(Flat):
         smallest = min(shards, key=lambda shard: shard.tokens)
         flags = [
             f"{'-i' if name == 'train' else '-j'} {shlex.quote(f'{folder}/{name}/*.bin')}"
-            for name in manifest.filled_splits()
+            for name in filled(manifest.splits)
         ]
         return (
             f"For llm.c: {' '.join(flags)}\nIts loader needs ranks x batch x length to be under the"

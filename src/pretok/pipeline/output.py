@@ -45,9 +45,8 @@ def check_is_ours(output: Folder) -> None:
         raise ConfigError(f"output: {output} is a file, not a folder")
     others = sorted(name for name in output.list() if not name.startswith(".") and name != "lost+found")
     if others and not is_output(output):
-        raise ConfigError(
-            f"output: {output} holds files that pretok did not write ({others[0]}); choose another folder"
-        )
+        why = f"{MANIFEST} is damaged, or another program's" if MANIFEST in others else others[0]
+        raise ConfigError(f"output: {output} holds files that pretok did not write ({why}); choose another folder")
 
 
 def earlier_plan(output: Folder) -> Plan | None:

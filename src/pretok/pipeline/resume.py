@@ -14,6 +14,7 @@ from pretok.pipeline.ledger import chain
 from pretok.pipeline.parts import Receipt, digest_task, saved_receipts
 from pretok.pipeline.scheduler import Scheduler
 from pretok.pipeline.shuffle import dealt_documents
+from pretok.pipeline.work import Work
 from pretok.sources.files import File
 from pretok.sources.tasks import Task, plan_tasks
 
@@ -104,46 +105,60 @@ def check_finished(job: Job, old: Manifest, files: list[File], scheduler: Schedu
     raise _refusal(job, difference)
 
 
+class _Usage:
+    """Follows an earlier run's receipts in order, to tell where the input of its finished shards ends."""
+
+    def __init__(self, job: Job, finished: dict[str, list[Shard]]) -> None:
+        self.done = {
+            split: math.inf if job.config.shuffle else sum(shard.documents for shard in shards)
+            for split, shards in finished.items()
+            if shards
+        }
+        self.seen: Counter[str] = Counter()
+        self.budget = job.config.max_tokens or math.inf
+
+    @property
+    def goes_on(self) -> bool:
+        """The document after a shard counts too: its length decided where that shard ends."""
+        return self.budget > 0 and any(self.seen[split] <= documents for split, documents in self.done.items())
+
+    def follow(self, receipts: list[Receipt]) -> int:
+        """How many of these parts are used."""
+        used = 0
+        for receipt in receipts:
+            used += self.goes_on
+            self.seen.update({split: block.documents for split, block in receipt.blocks.items()})
+            self.budget -= sum(block.tokens for split, block in receipt.blocks.items() if split == "train")
+        return used
+
+
 def check_inputs(
     job: Job, old: Plan, files: list[File], finished: dict[str, list[Shard]], scheduler: Scheduler
 ) -> None:
     """Refuse changed input that is in a finished shard, and forget the parts of any other that has changed."""
     if old.inputs == job.plan.inputs:
         return
-    done = {
-        split: math.inf if job.config.shuffle else sum(s.documents for s in shards)
-        for split, shards in finished.items()
-        if shards
-    }
-    seen: Counter[str] = Counter()
-    budget = job.config.max_tokens or math.inf
-
-    def is_used() -> bool:
-        """The document after a shard counts too: its length decided where that shard ends."""
-        return budget > 0 and any(seen[split] <= documents for split, documents in done.items())
-
-    new_tasks = {task.key: task for task in plan_tasks(files)}
+    usage, new_tasks = _Usage(job, finished), {task.key: task for task in plan_tasks(files)}
     suspects: list[tuple[Task, list[str], int, str]] = []  # with the parts' digests, and how many are used
     kept: dict[str, float] = {}  # how many parts of each task
     is_same = True
+
+    def difference_of(*tasks: Task | None) -> str | None:
+        return _difference(old, job.plan, *([span.file for span in task.spans] if task else [] for task in tasks))
+
     for before, now in itertools.zip_longest(plan_tasks(files_of(old)), new_tasks.values()):
         same = new_tasks.get(before.key) if before else None
         is_same &= bool(now) and same is now
-        if is_used() and (not now or same is not now):
-            lists = ([span.file for span in task.spans] if task else [] for task in (before, now))
-            raise _refusal(job, _difference(old, job.plan, *lists) or f"{now} has changed")
+        if usage.goes_on and (not now or same is not now):
+            raise _refusal(job, difference_of(before, now) or f"{now} has changed")
         if not before or not same:
             continue
-        receipts, used = list(saved_receipts(job.work, before)), 0
-        for receipt in receipts:
-            used += is_used()
-            seen.update({split: block.documents for split, block in receipt.blocks.items()})
-            budget -= sum(block.tokens for split, block in receipt.blocks.items() if split == "train")
-        difference = _difference(old, job.plan, *([span.file for span in task.spans] for task in (before, same)))
+        used = usage.follow(receipts := list(saved_receipts(job.work, before)))
+        difference = difference_of(before, same)
         kept[same.key] = 0 if difference else math.inf
         if difference:
             is_whole = bool(receipts) and receipts[-1].last
-            if (used and same.stays_here) or (is_used() and not is_whole):  # There is nothing to compare with.
+            if (used and same.stays_here) or (usage.goes_on and not is_whole):  # There is nothing to compare with.
                 raise _refusal(job, difference)
             is_same &= is_whole and not same.stays_here
             if receipts and not same.stays_here:
@@ -154,12 +169,17 @@ def check_inputs(
         if kept[task.key] < used:
             raise _refusal(job, difference)
         is_same &= digests == now_digests
-    for name in list(job.work.names()):
+    _forget(job.work, kept, shuffle_too=not (usage.done or is_same))
+
+
+def _forget(work: Work, kept: dict[str, float], shuffle_too: bool) -> None:
+    """Remove each task's parts but for so many first ones."""
+    for name in list(work.names()):
         key, _, number = name.partition(".")[0].partition("-")
         is_stale_part = len(key) == 32 and number and int(number) >= kept.get(key, 0)
-        if is_stale_part or (key == "shuffle" and not (done or is_same)):
-            job.work.remove(name)
-    job.work.sync()
+        if is_stale_part or (key == "shuffle" and shuffle_too):
+            work.remove(name)
+    work.sync()
 
 
 def _damaged(job: Job, _: Task, name: str, checksums: dict[str, str]) -> str | None:

@@ -94,6 +94,9 @@ class _Lines:
         self.unended = 0  # the number of the last line, if that has no line end
 
     def __iter__(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(self._lists())
+
+    def _lists(self) -> Iterator[list[str]]:
         def split(data: bytes) -> list[bytes]:
             return split_at(data, max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)))
 
@@ -102,7 +105,7 @@ class _Lines:
             lines = io.StringIO(chunk.decode("utf-8", "surrogateescape"), newline="").readlines()
             count += len(lines)
             self.unended = 0 if chunk.endswith((b"\n", b"\r")) else count
-            yield from lines
+            yield lines
 
 
 def _find_header(lines: list[str], source: Source, span: Span) -> Header:

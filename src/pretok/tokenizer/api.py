@@ -73,6 +73,8 @@ class Tokenizer:
         allowed_special: Literal["all"] | Collection[str] = (),
     ) -> NDArray[np.uint32]:
         """The ids of one text. Text that spells a special token is ordinary text unless it is allowed."""
+        if not isinstance(text, str):
+            raise TypeError(f"encode takes a string, not {type(text).__name__}; for many, call encode_batch")
         before, after = self._markers(bos, eos) if bos or eos else NO_MARKERS
         if allowed_special:
             return self._encode_with_special(text, allowed_special).marked(before, after).ids
@@ -95,7 +97,11 @@ class Tokenizer:
         if not isinstance(texts, pa.Array | pa.ChunkedArray):
             strings = list(texts)
             starts = range(0, len(strings), STRINGS_AT_ONCE)
-            batches = [Texts.from_strings(strings[start : start + STRINGS_AT_ONCE]) for start in starts]
+            try:
+                batches = [Texts.from_strings(strings[start : start + STRINGS_AT_ONCE]) for start in starts]
+            except TypeError:
+                at, other = next(each for each in enumerate(strings) if not isinstance(each[1], str))
+                raise TypeError(f"encode_batch takes strings, but text {at} is {type(other).__name__}") from None
             return self.encode_texts(batches, *self._markers(bos, eos))[0].to_arrow()
         if not holds_text(texts.type):
             raise TypeError(f"encode_batch takes strings, not {texts.type}")

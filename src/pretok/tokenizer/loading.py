@@ -7,7 +7,7 @@ import logging
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pretok import config as schema
 from pretok.cache import cached
@@ -25,7 +25,7 @@ DEFAULT_MAX_RUN = 25_000
 MAX_VOCABULARY = 1 << 24
 
 
-def load_tokenizer(tokenizer: Any, max_run: int | None = AUTO) -> Tokenizer:
+def load_tokenizer(tokenizer: Any, max_run: int | Literal["auto"] | None = AUTO) -> Tokenizer:
     """Load a preset by name, or anything else that a config's `tokenizer` key takes."""
     config = tokenizer if isinstance(tokenizer, TokenizerConfig) else schema.tokenizer(tokenizer, "tokenizer")
     if max_run == AUTO:
