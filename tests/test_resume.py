@@ -194,6 +194,18 @@ def test_a_task_that_kills_its_worker_is_named():
     assert Path("attempts").read_bytes() == b"...."
 
 
+class Unloadable:
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+def test_a_job_that_workers_cannot_load_is_not_taken_for_a_kill(capfd):
+    with contextlib.closing(Processes(1)) as executor, pytest.raises(PretokError, match="exit code 1"):
+        executor.start(Unloadable())
+        list(Scheduler(executor).map(die, [("a",)]))
+    assert capfd.readouterr().err.count("'no number'") == 4
+
+
 def kill_parent_once(_, name):
     if not os.path.exists(name):
         write(name, str(os.getpid()))

@@ -63,7 +63,8 @@ def _or_die(action: Callable[..., object], *arguments: Any) -> None:
 def _work(computing: int, waiting: int) -> None:
     """A worker's life: take the job, then answer calls for as long as its parent lives."""
     threading.Thread(target=_or_die, args=(os.read, 0, 1)).start()
-    with open(computing, "rb") as first, open(waiting, "rb") as second:
+    # The lanes close only with the process, or the driver would end it before its traceback is printed.
+    with open(computing, "rb", closefd=False) as first, open(waiting, "rb", closefd=False) as second:
         job = pickle.loads(pickle.load(first))
         threading.Thread(target=_or_die, args=(_answer, second, job)).start()
         _or_die(_answer, first, job)

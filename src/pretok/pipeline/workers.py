@@ -20,8 +20,13 @@ from typing import Any
 
 from pretok.pipeline.scheduler import ATTEMPTS, Executor, Result, WorkerDied, waits
 
-# One process for each core: the libraries within need no threads of their own.
-ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+# One process for each core: the libraries within need no threads of their own, and forking is safe without.
+ONE_THREAD = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+}
 BOOT = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; import pretok.pipeline.serving as s; s.serve()"
 LANES = COMPUTING, WAITING = range(2)
 
@@ -38,29 +43,32 @@ class _Parent:
 
     def __init__(self) -> None:
         self.channel, theirs = _socket_pair()
-        self.asked = False
+        self.has_answered = False
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", BOOT, *map(str, sys.path)],
                 stdin=theirs.fileno(),
-                stdout=2,  # Whatever a library prints is no result.
+                stdout=subprocess.DEVNULL,  # Whatever a library prints is no result.
                 env=os.environ | ONE_THREAD,
                 start_new_session=True,  # Ctrl-C is for the driver alone.
             )
 
     def ask(self, pid: int, lanes: list[int]) -> int | None:
         """See `serving.serve`. None if the parent is gone."""
-        self.asked = True
         try:
             socket.send_fds(self.channel, [b"%d" % pid], lanes)
-            return int(self.channel.recv(32))
+            answer, self.has_answered = int(self.channel.recv(32)), True
+            return answer
         except (OSError, ValueError):
             self.end()
             return None
 
-    def end(self) -> None:
-        if not self.asked:  # It may still be importing.
+    def stop_importing(self) -> None:
+        if not self.has_answered:
             self.process.kill()
+
+    def end(self) -> None:
+        self.stop_importing()
         with contextlib.suppress(OSError), self.channel:
             self.channel.shutdown(socket.SHUT_RDWR)  # A process that the caller has forked may hold a copy.
         self.process.wait()
@@ -147,8 +155,9 @@ class Processes(Executor):
             future.set_exception(error) if error else future.set_result(result)
 
     def abandon(self) -> None:
+        self._open = [set() for _ in LANES]
+        self._parent.stop_importing()  # A thread that waits for it holds the lock.
         with self._lock:
-            self._open = [set() for _ in LANES]
             self._parent.end()
             while self._alive:
                 self._alive.popitem()[1].end()

@@ -14,6 +14,7 @@ from pretok.tokenizer.engine.tables import character_classes, merge_tables, set_
 from pretok.tokenizer.vocabulary import Vocabulary
 
 UNLIMITED = 1 << 60
+CALL_BYTES = 16 << 20  # Ctrl-C waits for the end of a call
 
 
 def fits(vocabulary: Vocabulary) -> bool:
@@ -112,7 +113,7 @@ class Encoder:
         # A byte gives at most one id. Only the pages that are written to become memory in use.
         ids = np.empty(sum(texts.size for texts in batches) + 2 * count + PADDING, np.uint32)
         offsets, sliced = np.zeros(count + 1, np.int64), np.empty(count, np.bool_)
-        for texts in batches:
+        for texts in (step for batch in batches for step in batch.steps(CALL_BYTES)):
             staged, *limits = _room(texts, max_run, max_chunk)
             while True:
                 buffers = texts.data, texts.offsets, staged, sliced[done:], ids, offsets[done:], self._scratch

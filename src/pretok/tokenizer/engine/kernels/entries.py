@@ -15,6 +15,7 @@ STAGED_BYTES = 1 << 16  # a batch is staged in steps, so that its text stays in 
 
 
 def stage(text: Array, offsets: Array, staged: Array, sliced: Array, max_run: int, max_chunk: int) -> int:
+    """`encode` calls the same kernel, which this way is compiled once."""
     return staging.stage(text, offsets, staged, sliced, max_run, max_chunk)
 
 

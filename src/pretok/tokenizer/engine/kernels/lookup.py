@@ -59,7 +59,7 @@ def look_up(state: State, text: Array, spans: int) -> int:
             continue
         at = (first & 2 * AHEAD - 1) * KEY_LONGS
         for index in range(8):
-            prefetch(cache, state.entries[first + index + AHEAD - 16])
+            prefetch(cache, state.entries[first + index + AHEAD - 16])  # The newest are still being hashed.
             entry = state.entries[first + index]
             found = same(load(state.keys, at + KEY_LONGS * index), load(cache, entry))
             count = cache[entry + ENTRY_COUNT] & -found  # An unused entry counts no ids.
