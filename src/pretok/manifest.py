@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from pretok.config import FORMATS
 from pretok.errors import PretokError
-from pretok.storage import PRIVATE, Folder, Sink
+from pretok.sinks import Sink
+from pretok.storage import PRIVATE, Folder
 
 FORMAT_VERSION = 1
 MANIFEST, SKIPPED, PLAN = "manifest.json", "skipped.jsonl", f"{PRIVATE}/plan.json"

@@ -15,12 +15,11 @@ import xxhash
 from numpy.typing import NDArray
 
 from pretok.errors import ConfigError, PretokError, missing_extra, redact
+from pretok.sinks import DurableSink, Sink
 
 Result = TypeVar("Result")
 PRIVATE = ".pretok"  # the folder, within an output, of a run that has not finished
 RETRY_WAITS = (0.2, 1, 3, 10)  # seconds
-WRITE_BYTES = 4 << 20  # hashed while they are still in the processor's cache
-FLUSH_BYTES = 16 << 20
 
 
 def filesystem(url: str) -> tuple[Any, str]:
@@ -62,31 +61,6 @@ def checksum(data: Any) -> str:
     return xxhash.xxh3_64_hexdigest(data)
 
 
-class Sink:
-    """A file being written, with its size and checksum so far."""
-
-    closed = False  # for Arrow's writer
-
-    def __init__(self, file: Any, durable: bool) -> None:
-        self.file, self.durable = file, durable
-        self.hash, self.size, self.flushed = xxhash.xxh3_64(), 0, 0
-
-    def write(self, data: Any) -> None:
-        view = memoryview(data).cast("B") if len(data) else b""
-        for start in range(0, len(view), WRITE_BYTES):
-            self.hash.update(view[start : start + WRITE_BYTES])
-            self.size += self.file.write(view[start : start + WRITE_BYTES])
-            if self.durable and self.size - self.flushed >= FLUSH_BYTES and hasattr(os, "posix_fadvise"):
-                # This starts the disk on the new bytes, so that little is left to wait for at the end,
-                # and frees the pages of the older ones for the next.
-                os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-                self.flushed = self.size
-
-    @property
-    def checksum(self) -> str:
-        return self.hash.hexdigest()
-
-
 class Folder(ABC):
     def __init__(self, name: str, url: str, scratch: str | None) -> None:
         self.name, self.url, self.scratch = name, url, scratch
@@ -110,10 +84,8 @@ class Folder(ABC):
         durable = durable and isinstance(self, LocalFolder)
         try:
             with open(temporary, "wb") as file:
-                yield Sink(file, durable)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
+                yield (sink := DurableSink(file) if durable else Sink(file))
+                sink.finish()
             self._publish(temporary, name, durable)
         except BaseException:
             with contextlib.suppress(OSError):

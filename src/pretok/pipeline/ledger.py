@@ -11,8 +11,9 @@ from pretok.manifest import SKIPPED, Stored
 from pretok.pipeline.job import Fate, Job
 from pretok.pipeline.packing import Piece
 from pretok.pipeline.parts import Problem, Receipt, tally
+from pretok.sinks import Sink
 from pretok.sources.tasks import Task
-from pretok.storage import Sink, checksum
+from pretok.storage import checksum
 
 
 class NothingToWrite(PretokError):

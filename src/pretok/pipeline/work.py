@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from pretok.cache import seal, unseal
 from pretok.documents import Documents, Offsets, offsets_of
 from pretok.manifest import Plan
-from pretok.storage import LocalFolder, Sink, checksum
+from pretok.sinks import Sink
+from pretok.storage import LocalFolder, checksum
 
 Record = TypeVar("Record")
 

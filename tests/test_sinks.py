@@ -1,0 +1,47 @@
+import errno
+import fcntl
+import itertools
+import os
+import random
+import resource
+from pathlib import Path
+
+import pytest
+
+from pretok import sinks
+from pretok.storage import LocalFolder, checksum
+
+BLOCK = sinks.BLOCK_BYTES
+DATA = random.Random(0).randbytes(3 * BLOCK + 5)
+
+
+def refuse(descriptor, command, flags):
+    if flags:
+        raise OSError(errno.EINVAL, "no direct writes here")
+
+
+@pytest.mark.parametrize("size", [0, 1, BLOCK - 1, BLOCK, BLOCK + 1, len(DATA)])
+@pytest.mark.parametrize("direct_writes", ["work", "are refused", "are short"])
+def test_a_durable_file_is_whole(monkeypatch, size, direct_writes):
+    if direct_writes == "are refused":
+        monkeypatch.setattr(fcntl, "fcntl", refuse)
+    if direct_writes == "are short":
+        monkeypatch.setattr(os, "write", lambda descriptor, data, write=os.write: write(descriptor, data[:8192]))
+    cuts = sorted([0, size, *random.Random(size).choices(range(size + 1), k=9)])
+    with LocalFolder(".", ".", ".").create("file") as sink:
+        for start, stop in itertools.pairwise(cuts):
+            sink.write(DATA[start:stop])
+    assert Path("file").read_bytes() == DATA[:size]
+    assert (sink.size, sink.checksum) == (size, checksum(DATA[:size]))
+
+
+@pytest.mark.parametrize("room", [BLOCK, BLOCK + 4096, BLOCK + 7, len(DATA) - 1])
+def test_a_file_that_does_not_fit_leaves_nothing(room):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            LocalFolder(".", ".", ".").write("file", DATA)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not os.listdir()
