@@ -268,6 +268,8 @@ def test_a_record_is_a_line_even_where_the_counts_agree(in_process):
         ("a.tsv", 'id\ttext\n1\t"open\n2\tinch 5"\n', {"quoted": False}, ['"open', 'inch 5"']),
         ("a.tsv", 'id\ttext\n1\t"open\n2\tinch 5"\n', {"quoted": True}, ["open\n2\tinch 5"]),
         ("a.csv", 'id, text\n1, "a, b"\n  \n2, c\n', {}, ["a, b", "c"]),
+        ("a.csv", 'id, text\n1,"a, b"\n2, c\n', {}, ["a, b", "c"]),
+        ("a.csv", "id,text\n1, a\n2, c\n", {}, [" a", " c"]),
         ("a.txt", "a\n---\nb\n---", {"separator": "\n---\n"}, ["a", "b"]),
         ("a.txt", "a\fb", {"separator": "\\f"}, ["a", "b"]),
         ("notice.2024.jsonl", jsonl("a"), {}, ["a"]),

@@ -133,7 +133,8 @@ def _find_header(lines: list[str], source: Source, span: Span) -> Header:
                 name = printable(span.file.name)
                 log.warning("%s: the header is on line %d; the lines above it are not read.", name, number)
             first_row = next(filter(str.strip, lines[number:]), "")
-            spaced = all(each.partition(delimiter)[2].startswith(" ") for each in (line, first_row))
+            in_header, in_row = (each.partition(delimiter)[2][:1] for each in (line, first_row))
+            spaced = in_header == " " and in_row in (" ", '"')
             return Header(number, delimiter, spaced, len(cells), matches[0])
     first = next((line for line in lines if line.strip()), "")
     if "\0" in first or "\udcff" in first:
