@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -140,15 +141,25 @@ def test_imports_stay_light(code, absent):
     subprocess.run([sys.executable, "-c", check], check=True)
 
 
-def test_a_failure_to_compile_is_told_and_not_cached(monkeypatch, cl100k_file):
-    write("numba.py", "raise ImportError('this Numba is broken')")
-    monkeypatch.setenv("PRETOK_CACHE", "cache")
-    monkeypatch.setenv("PYTHONPATH", ".")
-    tokenizer = f"tokenizer={{file: {cl100k_file}, pattern: gpt2, eos_token: E, special_tokens: [E]}}"
-    assert (
-        "this Numba is broken" in cli("run", f"input={write('a.txt', 'a')}", tokenizer, "output=o", code=1).stderr
+def test_workers_import_the_callers_own_copy():
+    shutil.copytree(Path(pretok.__file__).parent, "a:b/pretok")
+    write(
+        "a:b/pretok/pipeline/serving.py", Path("a:b/pretok/pipeline/serving.py").read_text() + "open('seen', 'w')"
     )
-    assert all(path.suffix == ".lock" for path in Path("cache").glob("kernels*"))
+    write("elsewhere/a.txt", "a")
+    code = "import os, sys; sys.path.insert(0, 'a:b'); import pretok; os.chdir('elsewhere'); pretok.run(%r)"
+    subprocess.run(
+        [sys.executable, "-c", code % {"input": "a.txt", "tokenizer": "gpt2", "output": "o"}], check=True
+    )
+    assert Path("elsewhere/seen").exists()
+
+
+@pytest.mark.heavy
+def test_compiling_with_no_other_interpreter_and_no_cache(monkeypatch):
+    monkeypatch.setenv("PRETOK_CACHE", write("a file", ""))
+    code = "import sys, pretok; sys.executable = None; print(pretok.load_tokenizer('gpt2').encode('Hello'))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout == "[15496]\n" and done.stderr.count("set PRETOK_CACHE") == 1
 
 
 @pytest.mark.heavy

@@ -1,11 +1,15 @@
 """What is slow to make and the same every time (machine code, merge tables) is kept on disk."""
 
 import contextlib
+import functools
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 import xxhash
+
+log = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
@@ -25,9 +29,16 @@ def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
             held.enter_context(FileLock(f"{path}.lock"))
         if (data := _read(path)) is None:
             data = make()
-            with contextlib.suppress(OSError):
+            try:
                 path.write_bytes(seal(data))
+            except OSError:
+                _warn_once(path.parent)
         return data
+
+
+@functools.cache
+def _warn_once(folder: Path) -> None:
+    log.warning("Cannot write to %s, so each process starts slowly; set PRETOK_CACHE to another folder.", folder)
 
 
 def seal(data: bytes) -> bytes:

@@ -12,12 +12,12 @@ import pickle
 import queue
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from pretok import interpreters
 from pretok.pipeline.scheduler import ATTEMPTS, Executor, Result, WorkerDied, waits
 
 # One process for each core: the libraries within need no threads of their own, and forking is safe without.
@@ -27,7 +27,6 @@ ONE_THREAD = {
     "TOKENIZERS_PARALLELISM": "false",
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
 }
-BOOT = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; import pretok.pipeline.serving as s; s.serve()"
 LANES = COMPUTING, WAITING = range(2)
 
 
@@ -46,7 +45,7 @@ class _Parent:
         self.has_answered = False
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", BOOT, *map(str, sys.path)],
+                interpreters.command("pretok.pipeline.serving", "serve"),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,  # Whatever a library prints is no result.
                 env=os.environ | ONE_THREAD,

@@ -1,9 +1,9 @@
-"""A program that prints the kernels as an object file, in hexadecimal."""
+"""Makes one object file of all the kernels."""
 
 import llvmlite.binding as llvm
 
 from pretok.tokenizer.engine.kernels.entries import compile_all
-from pretok.tokenizer.engine.native import target_machine
+from pretok.tokenizer.engine.native import source_hash, target_machine
 
 
 def object_code() -> bytes:
@@ -24,5 +24,5 @@ def object_code() -> bytes:
     return bytes(machine.emit_object(module))
 
 
-if __name__ == "__main__":
-    print(f"object code: {object_code().hex()}.")
+def main() -> None:
+    print(f"{source_hash()} {object_code().hex()}.")

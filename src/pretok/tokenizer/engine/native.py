@@ -4,13 +4,13 @@ Importing Numba and loading its own cache would take every worker longer than a 
 That cache also misses changes in the files that a function calls; this one is keyed by all of them.
 """
 
+import contextlib
 import ctypes
 import functools
 import logging
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ import llvmlite.binding as llvm
 import numpy as np
 import xxhash
 
+from pretok import interpreters
 from pretok.cache import cached
-from pretok.errors import PretokError
 
 log = logging.getLogger(__name__)
 # How many arguments each takes.
@@ -83,10 +83,12 @@ def _compile() -> bytes:
     Numba would optimize each kernel again in each of its callers. Once, for the whole, takes half the time.
     """
     log.warning("Compiling the encoder for this machine. This happens once, and takes some seconds.")
-    settings = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-    command = [sys.executable, "-P", "-m", f"{__package__}.compiling"]
-    done = subprocess.run(command, env=os.environ | settings, capture_output=True, errors="replace")
-    if not (printed := re.search(r"object code: (\w*)\.", done.stdout)):
-        cause = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
-        raise PretokError(f"cannot compile the encoder: {cause}\nFor more, run python -m {command[-1]}")
-    return bytes.fromhex(printed[1])
+    command = interpreters.command(f"{__package__}.compiling", "main")
+    settings = os.environ | {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0"}
+    with contextlib.suppress(OSError):
+        printed = subprocess.run(command, env=settings, capture_output=True, errors="replace").stdout
+        if code := re.search(rf"{source_hash()} (\w*)\.", printed):
+            return bytes.fromhex(code[1])
+    from pretok.tokenizer.engine.compiling import object_code  # Here it works too, or its error shows.
+
+    return object_code()
