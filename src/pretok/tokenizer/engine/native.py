@@ -80,7 +80,7 @@ def entries() -> dict[str, Any]:
 def _compile() -> bytes:
     """In another process, because Numba's settings are global and the caller may use Numba too.
 
-    Numba would optimize each kernel again in each of its callers. Once, for the whole, takes half the time.
+    Numba would optimize each kernel again in each of its callers. Once, for the whole, is quicker and as good.
     """
     log.warning("Compiling the encoder for this machine. This happens once, and takes some seconds.")
     command = interpreters.command(f"{__package__}.compiling", "main")
