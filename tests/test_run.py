@@ -79,7 +79,7 @@ def test_from_a_script_without_a_main_guard():
         (["input.field=body"], 1, "in.jsonl, line 1: no field 'body' (its fields: 'id', 'text')"),
         (["tokenizer=lama3"], 2, "unknown preset 'lama3'; choose from gpt2"),
         (["shufle=true"], 2, "did you mean 'shuffle'"),
-        (["output=mine"], 2, "did not write (manifest.json is damaged, or another"),
+        (["output=mine"], 2, "mine holds files that pretok did not write (manifest.json is damaged, or another"),
         (["output=mine", "--overwrite"], 2, "did not write"),
         (["output=in.jsonl"], 2, "is a file"),
         (["input=empty.jsonl"], 1, "no tokens: of 2 records, 2 are empty"),
