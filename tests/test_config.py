@@ -48,7 +48,7 @@ def test_overrides():
         (BASE + "shard_token: 5", "unknown key 'shard_token'; did you mean 'shard_tokens'"),
         (BASE + "field: body", "input.field="),
         (BASE.replace("data", "{path: a, feild: b}"), "'input.feild'; did you mean 'field'"),
-        (BASE.replace("data", "{path: a, split: b}"), "'split' does not go with 'path'"),
+        (BASE.replace("data", "{path: a, revision: b}"), "'revision' does not go with 'path'"),
         (BASE.replace("data", "{path: a, encoding: rot13}"), "a text encoding"),
         (BASE.replace("gpt2", "{file: a}"), "set pattern"),
         (BASE + "input: more", "line 4: .* 'input' is given twice"),

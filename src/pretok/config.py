@@ -163,7 +163,7 @@ def source(value: Any, name: str) -> Source:
         return dataclasses.replace(found, rows=value["dataset"])
     found = section(Source, value, name)
     if found.path:
-        only(found, name, "path", ["field", "type", "encoding", "separator", "quoted"])
+        only(found, name, "path", ["field", "type", "split", "encoding", "separator", "quoted"])
     elif found.dataset:
         only(found, name, "dataset", ["field", "name", "split", "revision", "data_files", "encoding", "quoted"])
     else:

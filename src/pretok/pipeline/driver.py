@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from pretok.errors import PretokError
 from pretok.manifest import Shard, Split
 from pretok.pipeline.assembly import Assembler
+from pretok.pipeline.attempts import encode_task
 from pretok.pipeline.job import Job
 from pretok.pipeline.ledger import Ledger
 from pretok.pipeline.packing import Piece
-from pretok.pipeline.parts import Receipt, encode_task, parts, saved_receipts
+from pretok.pipeline.parts import Receipt, parts, saved_receipts
 from pretok.pipeline.progress import Progress
 from pretok.pipeline.scheduler import Scheduler
 from pretok.pipeline.shuffle import shuffled

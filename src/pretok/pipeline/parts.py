@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 import xxhash
 from msgspec import Struct
 
-from pretok import storage
 from pretok.errors import PretokError
 from pretok.pipeline.job import Job
 from pretok.pipeline.work import Block, BlockWriter, Work
@@ -53,20 +51,6 @@ def saved_receipts(work: Work, task: Task, first: int = 0) -> Iterator[Receipt]:
         yield receipt
         if receipt.last:
             return
-
-
-def encode_task(job: Job, task: Task) -> list[Receipt]:
-    """All of a task's receipts. Another try goes on after the last whole part."""
-    for wait in storage.RETRY_WAITS:
-        with contextlib.suppress(Unreachable):
-            return list(parts(job, task, may_retry=True))
-        time.sleep(wait)
-    return list(parts(job, task))
-
-
-def digest_task(job: Job, task: Task, most: int | None = None) -> list[str]:
-    """The digests that a task's parts would have now."""
-    return [receipt.digest for receipt in itertools.islice(parts(job, task, encoding=False), most)]
 
 
 def parts(job: Job, task: Task, encoding: bool = True, may_retry: bool = False) -> Iterator[Receipt]:

@@ -9,9 +9,10 @@ from typing import Any
 
 from pretok.errors import ConfigError, PretokError
 from pretok.manifest import Manifest, Plan, Shard
+from pretok.pipeline.attempts import digest_task
 from pretok.pipeline.job import Job
 from pretok.pipeline.ledger import chain
-from pretok.pipeline.parts import Receipt, digest_task, saved_receipts
+from pretok.pipeline.parts import Receipt, saved_receipts
 from pretok.pipeline.scheduler import Scheduler
 from pretok.pipeline.shuffle import dealt_documents
 from pretok.pipeline.work import Work

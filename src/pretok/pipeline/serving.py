@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import pyarrow.parquet  # noqa: F401
 
-import pretok.pipeline.parts  # noqa: F401
+import pretok.pipeline.attempts  # noqa: F401
 from pretok.errors import PretokError
 
 

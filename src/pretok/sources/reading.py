@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from pretok.config import Source
 from pretok.errors import PretokError
-from pretok.sources import columnar, delimited, files, hub, json_records, plain_text
+from pretok.sources import columnar, delimited, files, hub, json_records, parquet, plain_text
 from pretok.sources.files import BadFile, Batch, Span, not_utf8, too_large
 
 READERS: dict[str, Callable[[Span, Source, bool], Iterator[Batch]]] = {
-    "parquet": columnar.read_parquet,
+    "parquet": parquet.read_parquet,
     "arrow": columnar.read_arrow,
     "jsonl": json_records.read_json,
     "json": json_records.read_json,

@@ -161,10 +161,13 @@ class Compiled(Tiktoken):
         return re.split("( {8}| {2,4})", text) if self.space_ids else [text]
 
     def encode_slices(self, slices: list[str]) -> Documents:
+        def plain(text: str) -> Documents:
+            return Tiktoken.encode_slices(self, [text])
+
         def ids(text: str) -> list[int]:
             found = []
             for index, part in enumerate(self.split_spaces(text)):
-                found += [self.space_ids[part.encode()]] if index % 2 else self.encoding.encode_ordinary(part)
+                found += [self.space_ids[part.encode()]] if index % 2 else plain(part).ids.tolist()
             return found
 
         return Documents.from_lists([ids(text) for text in slices])
