@@ -1,6 +1,9 @@
 import functools
 import importlib.util
+import itertools
 import os
+import pickle
+import random
 import uuid
 from concurrent.futures import Future
 from pathlib import Path
@@ -11,7 +14,7 @@ from hypothesis import HealthCheck, settings
 
 import pretok
 from pretok.pipeline import running
-from pretok.pipeline.scheduler import Executor
+from pretok.pipeline.scheduler import Executor, Scheduler
 from pretok.sources import tasks
 
 settings.register_profile(
@@ -57,28 +60,54 @@ def small_tasks(monkeypatch):
 
 
 @pytest.fixture
-def in_process(monkeypatch):
+def in_process(monkeypatch, request):
     """Runs calls in the test's own process: quicker, and within reach of monkeypatch."""
-    monkeypatch.setattr(running, "Processes", InProcess)
+    wait = Scheduler.wait
+
+    def run_and_wait(scheduler):
+        if isinstance(scheduler.executor, InProcess):
+            scheduler.executor.run_some()
+        wait(scheduler)
+
+    seeds = (f"{os.environ.get('ORDER_SEED')} {request.node.name} {number}" for number in itertools.count())
+    monkeypatch.setattr(running, "Processes", lambda workers: InProcess(workers, next(seeds)))
+    monkeypatch.setattr(Scheduler, "wait", run_and_wait)
 
 
 class InProcess(Executor):
-    def __init__(self, workers):
-        self.workers = workers
+    """Like real workers, it shares no object with the driver and finishes calls in any order (a seeded one).
+
+    Calls run only while the driver waits, so a test goes the same way every time.
+    """
+
+    def __init__(self, workers, seed):
+        self.workers, self.calls, self.order = workers, [], random.Random(seed)
 
     def start(self, job):
-        self.job = job
+        self.job = pickle.dumps(job)
+
+    @functools.cached_property
+    def loaded_job(self):
+        return pickle.loads(self.job)
 
     def submit(self, function, *arguments):
-        future = Future()
-        try:
-            future.set_result(function(self.job, *arguments))
-        except Exception as error:
-            future.set_exception(error)
+        # A test may have patched in a function that has no name to pickle.
+        self.calls.append((future := Future(), function, pickle.dumps(arguments)))
         return future
 
+    def run_some(self):
+        """At least one call. Some may have run, and left their files, before the driver hears of them."""
+        for _ in range(self.order.randint(1, len(self.calls)) if self.calls else 0):
+            future, function, arguments = self.calls.pop(self.order.randrange(len(self.calls)))
+            try:
+                result = function(self.loaded_job, *pickle.loads(arguments))
+            except Exception as error:
+                future.set_exception(pickle.loads(pickle.dumps(error)).with_traceback(error.__traceback__))
+            else:
+                future.set_result(pickle.loads(pickle.dumps(result)))
+
     def abandon(self):
-        pass
+        self.calls.clear()
 
     close = abandon
 

@@ -43,6 +43,12 @@ def test_same_bytes(cluster, local):
     assert_same_as(local)
 
 
+def test_overwrite(cluster):
+    shutil.copytree("shuffled", "out")
+    cli(*JOB, "output=out", f"ray={cluster.address}", "--overwrite")
+    assert_same_as("plain")
+
+
 def test_a_worker_is_killed(cluster):
     driver, killed = begin(f"ray={cluster.address}"), []
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import cli, command, contents, jsonl, make_texts, write, write_parquet
+from helpers import cli, command, contents, jsonl, make_texts, run, write, write_parquet
 from test_resume import wait_for
 
 import pretok
@@ -77,6 +77,26 @@ def test_s3_output_with_the_other_commands(s3, job, monkeypatch):
     s3.client.put_object(Bucket=s3.bucket, Key="mine/notes.txt", Body=b"")
     assert "did not write" in cli(*job, f"output={s3.root}/mine", code=2).stderr
     assert "no such bucket" in cli(*job, "output=s3://mistyped/out", "--dry-run", code=2).stderr
+
+
+def test_s3_output_stays_until_it_is_replaced(s3, in_process, small_tasks):
+    url, texts = f"{s3.root}/out[1]", make_texts(600)
+    config = {"shard_tokens": 9000, "work_dir": "work"}
+    run(write("old.jsonl", jsonl(make_texts(900, seed=1))), url, format="arrow", **config)
+    old = objects(s3, "out[1]")
+    with pytest.raises(pretok.PretokError, match="line 601"):
+        run(write("new.jsonl", jsonl(texts) + b"bad\n"), url, overwrite=True, **config)
+    assert old.items() < objects(s3, "out[1]").items()
+    with pytest.raises(pretok.ConfigError, match="would remove or replace"):
+        run(f"{url}/train/shard-00000.arrow", url, overwrite=True, **config)
+    s3.trouble = lambda method, path: 403 if method == "PUT" and "%5D/train/shard-00001.npy" in path else None
+    with pytest.raises(pretok.PretokError, match="shard-00001"):
+        run("new.jsonl", url, on_error="skip", **config)
+    assert "manifest.json" not in objects(s3, "out[1]")
+    s3.trouble = lambda *_: None
+    run("new.jsonl", url, on_error="skip", **config)
+    run("new.jsonl", "local", on_error="skip", **config)
+    assert objects(s3, "out[1]") == contents("local", "**/*") and not os.listdir("work")
 
 
 def test_ray(job):

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import gzip
+import itertools
 import os
 import random
 import signal
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -58,6 +60,17 @@ def stop_after(files, *arguments, **config):
         run(*arguments, **config)
 
 
+def ends_within(files, *arguments, **config):
+    """Whether a run ends before the disk is full. Nothing else may stop it."""
+    try:
+        with disk_full_after(files):
+            run(*arguments, **config)
+    except PretokError as error:
+        assert "No space left" in str(error)
+        return False
+    return True
+
+
 def inodes(pattern="train/*.npy"):
     return {path: path.stat().st_ino for path in Path("out").glob(pattern)}
 
@@ -73,8 +86,7 @@ def test_a_full_disk_and_a_lost_machine_at_any_moment(encoded, extra):
     for trial in range(12):
         output = f"out{trial}"
         for files in [*(rng.randrange(1, 120) for _ in range(3)), 10**6]:
-            with disk_full_after(files), contextlib.suppress(PretokError):
-                run("in", output, **config)
+            if ends_within(files, "in", output, **config):
                 break
             unsynced = [path for path in Path().glob("*/.pretok*/*") if path.name != "plan.json"]
             for path in rng.sample(sorted(unsynced), min(len(unsynced), trial % 4)):
@@ -324,6 +336,33 @@ def test_a_touched_file_with_a_bad_line_past_the_cut(encoded):
     manifest = run("in.jsonl", max_tokens=150)
     os.utime("in.jsonl", (1, 1))
     assert run("in.jsonl", max_tokens=150) == manifest
+
+
+def test_a_failure_keeps_the_shards_of_another_work_dir(encoded, monkeypatch):
+    stop_after(60, write("in.jsonl", jsonl(TEXTS)), shard_tokens=6000, work_dir="work")
+    before = inodes("train/shard-00000.npy")
+    with monkeypatch.context() as patch, pytest.raises(PretokError, match="unreadable"):
+        patch.setattr(job.TextJob, "read", Mock(side_effect=PretokError("unreadable")))
+        run("in.jsonl", shard_tokens=6000, work_dir="mistyped")
+    assert before == inodes("train/shard-00000.npy")
+    run("in.jsonl", shard_tokens=6000, work_dir="work")
+    assert before and before == inodes("train/shard-00000.npy") and decoded() == TEXTS
+
+
+def test_a_cluster_that_shrinks_during_a_shuffle(encoded, monkeypatch):
+    write("in.jsonl", jsonl(TEXTS))
+    run("in.jsonl", "clean", shuffle=True)
+    submit, deals = Scheduler.submit, itertools.count()
+
+    def shrinking(self, what, then, function, *arguments):
+        if function is shuffle.deal and next(deals) == 5:
+            self.executor.workers = 1
+        submit(self, what, then, function, *arguments)
+
+    monkeypatch.setattr(Scheduler, "submit", shrinking)
+    monkeypatch.setattr(shuffle, "RUN_BYTES", 10_000)
+    run("in.jsonl", shuffle=True, workers=4)
+    assert next(deals) > 16 and contents("out") == contents("clean")
 
 
 def test_overwrite_leaves_a_file_named_like_a_split(in_process):

@@ -1,6 +1,7 @@
 import errno
 import fcntl
 import itertools
+import mmap
 import os
 import random
 import resource
@@ -33,6 +34,24 @@ def test_a_durable_file_is_whole(monkeypatch, size, direct_writes):
             sink.write(DATA[start:stop])
     assert Path("file").read_bytes() == DATA[:size]
     assert (sink.size, sink.checksum) == (size, checksum(DATA[:size]))
+
+
+def test_whole_blocks_go_past_the_page_cache(monkeypatch):
+    try:
+        with open(os.open("probe", os.O_WRONLY | os.O_CREAT | os.O_DIRECT), "wb", buffering=0) as probe:
+            probe.write(mmap.mmap(-1, BLOCK))
+    except (AttributeError, OSError):
+        pytest.skip("this filesystem has no direct writes")
+    direct, write = [], os.write
+
+    def watched(descriptor, data):
+        written = write(descriptor, data)
+        direct.append(written if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_DIRECT else 0)
+        return written
+
+    monkeypatch.setattr(os, "write", watched)
+    LocalFolder(".", ".", ".").write("file", DATA)
+    assert direct == [BLOCK] * 3 and Path("file").read_bytes() == DATA
 
 
 @pytest.mark.parametrize("room", [BLOCK, BLOCK + 4096, BLOCK + 7, len(DATA) - 1])

@@ -10,10 +10,11 @@ from concurrent.futures import Future
 from pretok.config import check_config
 from pretok.manifest import Input, InputFile, Shard, Stored
 from pretok.pipeline import packing
+from pretok.pipeline.attempts import encode_task
 from pretok.pipeline.job import Fate, TextJob
 from pretok.pipeline.lifecycle import execute
 from pretok.pipeline.output import folders
-from pretok.pipeline.parts import Receipt, encode_task
+from pretok.pipeline.parts import Receipt
 from pretok.pipeline.planning import describe_tokenizer, make_plan
 from pretok.pipeline.resume import files_of
 from pretok.pipeline.scheduler import Executor
@@ -34,7 +35,7 @@ class Pretending(Executor):
                 Block(f"{arguments[0].key}-0.train", DOCUMENTS, DOCUMENTS * LENGTH),
                 {Fate.TRAIN: DOCUMENTS},
             )
-            result = [Receipt("0" * 32, True, LARGEST, DOCUMENTS, 0, fates, {"train": block}, {}, [], None, None)]
+            result = [Receipt("0" * 32, True, LARGEST, DOCUMENTS, 0, fates, {"train": block}, {}, None, None)]
         else:
             stem, pieces = arguments
             tokens, index = sum(piece.tokens for piece in pieces), Stored(f"{stem}.index", 0, "0" * 16)

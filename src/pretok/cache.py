@@ -1,6 +1,7 @@
 """What is slow to make and the same every time (machine code, merge tables) is kept on disk."""
 
 import contextlib
+import fcntl
 import functools
 import logging
 import os
@@ -22,11 +23,10 @@ def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
     path = cache_folder() / f"{kind}-{xxhash.xxh3_128_hexdigest(key.encode())}"
     if (data := _read(path)) is not None:
         return data
-    from filelock import FileLock
-
     with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
-            held.enter_context(FileLock(f"{path}.lock"))
+        with contextlib.suppress(OSError):  # A cache that cannot be written or locked only costs time.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(held.enter_context(open(f"{path}.lock", "ab")), fcntl.LOCK_EX)
         if (data := _read(path)) is None:
             data = make()
             try:

@@ -15,9 +15,10 @@ import click
 
 import pretok
 from pretok.errors import ConfigError, PretokError, printable
+from pretok.pipeline.stops import Resumable
 
 overwrite_option = click.option(
-    "--overwrite", is_flag=True, help="Remove what pretok wrote there, and start afresh."
+    "--overwrite", is_flag=True, help="Start afresh. The old output stays until the new one is complete."
 )
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Print only warnings and errors.")
 
@@ -28,7 +29,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except PretokError as error:
-            click.echo(f"Error: {error}" + (caution if "resume" in str(error) else ""), err=True)
+            click.echo(f"Error: {error}" + (caution if isinstance(error, Resumable) else ""), err=True)
             sys.exit(error.exit_code)
         except KeyboardInterrupt:
             click.echo("Interrupted. Running again resumes." + caution, err=True)

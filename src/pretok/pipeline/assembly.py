@@ -26,13 +26,18 @@ def finished_shards(job: Job, split: str) -> list[Shard]:
     shards: list[Shard] = []
     sizes = functools.cache(lambda: {f"{split}/{name}": size for name, size in job.output.list(split).items()})
     for number in itertools.count():
-        if not (shard := job.work.load(f"{split}-{number}", Shard)):
+        shard = job.work.load(f"{split}-{number}", Shard)
+        if not shard or any(sizes().get(file.path) != file.bytes for file in shard.files):
             break
-        if len(shards) == number and all(sizes().get(file.path) == file.bytes for file in shard.files):
-            shards.append(shard)
-        else:
-            job.work.remove(f"{split}-{number}")
+        shards.append(shard)
     return shards
+
+
+def forget_shards(job: Job, split: str, first: int) -> None:
+    """Remove the records of shards that will be written again."""
+    names = (f"{split}-{number}" for number in itertools.count(first))
+    for name in itertools.takewhile(lambda name: job.work.size(name) is not None, names):
+        job.work.remove(name)
 
 
 class Assembler:

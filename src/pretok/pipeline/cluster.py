@@ -1,6 +1,7 @@
 """Runs calls on an existing Ray cluster."""
 
 import contextlib
+import importlib.util
 import logging
 import os
 import pickle
@@ -39,14 +40,19 @@ def _nothing(_: Any) -> None:
     pass
 
 
+def check_address(address: str) -> None:
+    """What can be told without connecting."""
+    if not importlib.util.find_spec("ray"):
+        raise missing_extra("ray", "ray")
+    if address.lower() in ("local", "true"):
+        raise ConfigError("ray: pretok starts no cluster; give a running one's address (auto, or host:port)")
+
+
 class Ray(Executor):
     def __init__(self, address: str) -> None:
-        try:
-            import ray
-        except ImportError:
-            raise missing_extra("ray", "ray") from None
-        if address.lower() in ("local", "true"):
-            raise ConfigError("ray: pretok starts no cluster; give a running one's address (auto, or host:port)")
+        check_address(address)
+        import ray
+
         self._ray, self._connected = ray, not ray.is_initialized()
         try:
             if self._connected:
@@ -87,7 +93,8 @@ class Ray(Executor):
             Path(folder, self._token).touch()
         self._references = [self._ray.put(pickle.dumps((job, shared, job.environment())))]
         self._remote = self._ray.remote(num_cpus=1 - WAITING_SHARE, max_retries=ATTEMPTS - 1)(call)
-        self._waiting = self._remote.options(num_cpus=WAITING_SHARE)
+        # By default Ray fills one node until it is half used, which calls this small would take long to do.
+        self._waiting = self._remote.options(num_cpus=WAITING_SHARE, scheduling_strategy="SPREAD")
         nodes = [node["NodeID"] for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         pinned = (
             self._remote.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True))

@@ -110,7 +110,7 @@ def drive(
         if ledger.is_cut:
             stop_encoding()
             break
-    ledger.check_not_empty()
+    ledger.finish()
     progress.enter_phase("shuffling" if unshuffled else "writing shards")
     for split, in_order in unshuffled.items():
         for piece in shuffled(scheduler, job.work, split, in_order):

@@ -3,16 +3,15 @@
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from pretok.config import usable_cpus
 from pretok.errors import PretokError
-from pretok.pipeline.job import Encoded, Job
-from pretok.sources.files import BadFile, Batch, File, Span
-from pretok.sources.reading import Unreachable
+from pretok.pipeline.job import Job
+from pretok.pipeline.trial import first_bad, sample
+from pretok.sources.files import File
 from pretok.sources.tasks import plan_tasks
 
 STRATA = 24  # stretches of the input, each sampled from its start
@@ -33,39 +32,7 @@ class Estimate(NamedTuple):
     is_whole: bool  # False if some input does not tell its size
 
 
-def sample(job: Job, spans: Iterable[Span]) -> Iterator[tuple[Span, Batch, Encoded]]:
-    for span in spans:
-        try:
-            for batch in job.read(span):
-                yield span, batch, job.encode(batch)
-        except (BadFile, Unreachable) as error:
-            raise _error(span, str(error), getattr(error, "place", None), getattr(error, "unit", "")) from None
-
-
-def _error(span: Span, cause: str, place: int | None, unit: str) -> PretokError:
-    where = f", {unit} {place}" + (f" after byte {span.start}" if span.start else "") if place else ""
-    return PretokError(f"{span.file.name}{where}: {cause}")
-
-
-def _first_bad(span: Span, batch: Batch) -> PretokError:
-    return _error(span, batch.bad[min(batch.bad)], batch.places[min(batch.bad)], batch.unit)
-
-
-def try_each_source(job: Job, files: list[File]) -> None:
-    """Refuse a source whose first records are all bad, as they are when its field is misspelt."""
-    for _, group in itertools.groupby(files, lambda file: file.source):
-        if (file := next(group)).type != "iterable":
-            for span, batch, _ in itertools.islice(sample(job, [Span(file)]), 1):
-                if (
-                    batch.bad
-                    and len(batch.bad) == len(batch.values)
-                    and (job.config.on_error == "fail" or len(files) == 1)
-                ):
-                    raise _first_bad(span, batch)
-
-
 def estimate(job: Job, files: list[File]) -> Estimate:
-    try_each_source(job, files)
     config, tasks = job.config, list(plan_tasks(files))
     spans = [span for task in tasks for span in task.spans]
     total = sum(span.size for span in spans)
@@ -86,7 +53,7 @@ def estimate(job: Job, files: list[File]) -> Estimate:
             stored += batch.stored
             beyond_cut = config.max_tokens and whole["tokens"] + found["tokens"] > config.max_tokens
             if batch.bad and config.on_error == "fail" and not beyond_cut:
-                raise _first_bad(span, batch)
+                raise PretokError(first_bad(span, batch))
             elapsed = time.perf_counter() - start
             if beyond_cut or found["text"] * len(strata) > SAMPLE_BYTES or elapsed * len(strata) > SAMPLE_SECONDS:
                 break

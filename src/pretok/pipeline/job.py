@@ -60,6 +60,10 @@ class Job(ABC):
     def amend(self, manifest: Manifest, files_read: int) -> None:
         """Have the last word on the manifest."""
 
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return SPLITS[: 2 if self.plan.settings["validation"] else 1]
+
     def versions(self) -> dict[str, str]:
         libraries = [
             "pretok",

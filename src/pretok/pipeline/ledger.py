@@ -1,5 +1,6 @@
 """Goes through receipts in the input's order: counts records, reports bad ones, and cuts at max_tokens."""
 
+import bisect
 import contextlib
 import json
 from collections import Counter
@@ -10,14 +11,11 @@ from pretok.errors import PretokError
 from pretok.manifest import SKIPPED, Stored
 from pretok.pipeline.job import Fate, Job
 from pretok.pipeline.packing import Piece
-from pretok.pipeline.parts import Problem, Receipt, tally
+from pretok.pipeline.parts import Problem, Receipt, Skipped, skipped_records, tally
+from pretok.pipeline.stops import NothingToWrite, all_bad
 from pretok.sinks import Sink
 from pretok.sources.tasks import Task
 from pretok.storage import checksum
-
-
-class NothingToWrite(PretokError):
-    """The whole input gave nothing to train on, so there is no work worth keeping."""
 
 
 def chain(digest: str, part_digest: str) -> str:
@@ -31,14 +29,21 @@ class Ledger:
         self.text_bytes = self.files_read = 0
         self.budget = job.config.max_tokens
         self.is_cut = False
-        self.digest = self.first_skipped = ""
+        self.digest = ""
+        self._part = 0  # within the current task
+        self._source = 0
+        self._before_source = self.counts()
+        self._first_skipped = ""  # in the current source
         self._lines_before = 0  # in the earlier spans of the current file
         self._log: Sink | None = None
 
     def enter(self, task: Task, receipt: Receipt) -> dict[str, Piece]:
         """Account for the next part, and return its documents by split."""
+        if (source := task.spans[0].file.source) != self._source:
+            self._end_source()
+            self._source = source
         pieces = {split: Piece.of(block) for split, block in receipt.blocks.items()}
-        fates, text_bytes, skipped = receipt.fates, receipt.text_bytes, receipt.skipped
+        fates, text_bytes, rows = receipt.fates, receipt.text_bytes, sum(receipt.fates.values())
         if self.budget is not None and "train" in pieces:
             self.is_cut = pieces["train"].tokens >= self.budget
             if self.is_cut:
@@ -49,15 +54,16 @@ class Ledger:
                 )
                 rows = self._rows_within_budget(pieces["train"], row_fates)
                 fates, text_bytes = tally(row_fates[:rows]), int(sizes[:rows].sum())
-                skipped = [problem for problem in skipped if problem.row < rows]
                 counts = {split: np.count_nonzero(row_fates[:rows] & int(Fate[split.upper()])) for split in pieces}
                 pieces = {
                     split: self._head(piece, int(counts[split])) for split, piece in pieces.items() if counts[split]
                 }
             else:
                 self.budget -= pieces["train"].tokens
-        for problem in skipped:
-            self._skip(task, problem)
+        for skipped in skipped_records(self.job.work, f"{task.key}-{self._part}") if receipt.has_skipped else ():
+            if places := skipped.places[: bisect.bisect_left(skipped.rows, rows)]:
+                self._skip(task, skipped, places)
+        self._part = 0 if receipt.last else self._part + 1
         if receipt.failure and not self.is_cut:
             raise PretokError(self._describe(task, receipt.failure))
         self.fates.update(fates)
@@ -86,15 +92,25 @@ class Ledger:
         place = f", {problem.unit} {self._lines_before + problem.place}" if problem.place else ""
         return f"{task.spans[problem.span].file.name}{place}: {problem.cause}"
 
-    def _skip(self, task: Task, problem: Problem) -> None:
+    def _skip(self, task: Task, skipped: Skipped, places: list[int]) -> None:
+        if not self._first_skipped:
+            self._first_skipped = self._describe(
+                task, Problem(skipped.span, skipped.cause, places[0], skipped.unit)
+            )
         if self.job.config.on_error == "fail":  # An earlier run skipped it.
-            raise PretokError(self._describe(task, problem))
-        if not self._log:
-            self._log = self.files.enter_context(self.job.output.create(SKIPPED))
-            self.first_skipped = self._describe(task, problem)
-        place = {problem.unit: self._lines_before + (problem.place or 0)}
-        entry = {"file": task.spans[problem.span].file.name, **place, "cause": problem.cause}
-        self._log.write(json.dumps(entry).encode() + b"\n")
+            raise PretokError(self._first_skipped)
+        self._log = self._log or self.files.enter_context(self.job.output.create(SKIPPED))
+        start = f'{{"file": {json.dumps(task.spans[skipped.span].file.name)}, "{skipped.unit}": '
+        end = f', "cause": {json.dumps(skipped.cause)}}}\n'
+        self._log.write("".join(f"{start}{self._lines_before + place}{end}" for place in places).encode())
+
+    def _end_source(self) -> None:
+        """A source that has bad records and no good one has a wrong config."""
+        before, now = self._before_source, self.counts()
+        if now["bad"] > before["bad"] and now["written"] == before["written"]:
+            kind = PretokError if now["written"] else NothingToWrite
+            raise kind(all_bad(now["bad"] - before["bad"], self._first_skipped))
+        self._before_source, self._first_skipped = now, ""
 
     @property
     def logs(self) -> list[Stored]:
@@ -108,15 +124,14 @@ class Ledger:
         written = having(Fate.TRAIN | Fate.VALIDATION)
         return {"read": self.fates.total(), "written": written, **named, "text_bytes": self.text_bytes}
 
-    def check_not_empty(self) -> None:
+    def finish(self) -> None:
+        """Refuse an input that gave nothing to train on."""
         counts = self.counts()
         if not counts["written"] and self.is_cut:
             raise NothingToWrite("no tokens: the first document is longer than max_tokens")
+        self._end_source()
         if not counts["written"]:
-            example = f"\nThe first bad one: {self.first_skipped}" if self.first_skipped else ""
-            raise NothingToWrite(
-                "no tokens: of {read} records, {empty} are empty and {bad} bad".format(**counts) + example
-            )
+            raise NothingToWrite("no tokens: of {read} records, {empty} are empty".format(**counts))
         if counts["untrained"] == counts["written"]:
             raise NothingToWrite(
                 "no token is trained: check chat.train_on, chat.max_length and the messages' `masked`"

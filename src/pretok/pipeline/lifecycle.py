@@ -4,120 +4,179 @@ import contextlib
 import itertools
 import logging
 import os
+from collections.abc import Iterator
 
 import msgspec
 
-from pretok import formats
+from pretok import formats, locks
+from pretok.corpus import check_sizes
 from pretok.errors import ConfigError, PretokError, printable
-from pretok.manifest import (
-    MANIFEST,
-    PLAN,
-    SPLITS,
-    Manifest,
-    Plan,
-    Shard,
-    Stored,
-    from_json,
-    read_manifest,
-    to_json,
-)
+from pretok.manifest import MANIFEST, PLAN, Manifest, Plan, Shard, Stored, from_json, read_manifest, to_json
 from pretok.pipeline import output as outputs
-from pretok.pipeline import resume
-from pretok.pipeline.assembly import finished_shards
+from pretok.pipeline import replacing, resume
+from pretok.pipeline.assembly import forget_shards
+from pretok.pipeline.checks import Earlier, check_places, check_unfinished
 from pretok.pipeline.driver import drive
 from pretok.pipeline.job import Job
-from pretok.pipeline.ledger import Ledger, NothingToWrite
+from pretok.pipeline.ledger import Ledger
 from pretok.pipeline.progress import Progress
 from pretok.pipeline.scheduler import Executor, Scheduler
+from pretok.pipeline.stops import NothingToWrite, Resumable
+from pretok.pipeline.trial import try_each_source
 from pretok.sources.files import File
 from pretok.sources.tasks import plan_tasks
-from pretok.storage import PRIVATE, RemoteFolder
+from pretok.storage import PRIVATE, Folder, RemoteFolder
 from pretok.units import plural
 
 log = logging.getLogger(__name__)
-WORK_PLAN = os.path.basename(PLAN)
 
 
 def execute(job: Job, files: list[File], executor: Executor, overwrite: bool) -> tuple[Manifest, bool]:
     """The manifest, and whether there was anything to do."""
-    output, work, scheduler = job.output, job.work, Scheduler(executor)
-    was_there = os.path.exists(output.url)
-
-    def is_finished() -> bool:
-        return not overwrite and output.size(MANIFEST) is not None
-
-    try:
-        # A finished output is not locked, as it may be read-only, unless a run died while tidying up.
-        untouched = is_finished() and not os.path.exists(work.url)
-        with contextlib.nullcontext() if untouched else outputs.locked(output, work):
-            executor.start(job)
-            if is_finished():
-                resume.check_finished(job, manifest := read_manifest(output), files, scheduler)
-                if not untouched:
-                    outputs.remove_traces(output, work)
-                return manifest, False
-            with contextlib.ExitStack() as logs:
-                ledger, earlier = Ledger(job, logs), _claim(job, overwrite)
-                try:
-                    manifest = _make(job, files, scheduler, ledger, earlier)
-                except PretokError as error:
-                    # Where nothing is worth resuming, the mended config should not need --overwrite.
-                    if isinstance(error, NothingToWrite) or not (earlier or ledger.fates):
-                        scheduler.abandon()
-                        outputs.remove_files(output, outputs.recognised_files(output))
-                        outputs.remove_traces(output, work)
-                        if not was_there:
-                            output.remove("")
-                    raise
-            output.write(MANIFEST, to_json(manifest))
-            outputs.remove_traces(output, work)
+    output, scheduler = job.output, Scheduler(executor)
+    with _explaining_failures(output):
+        if not _is_finished(job, overwrite):
+            check_places(job, files)
+        elif not any(map(os.path.exists, (job.work.url, str(output.scratch)))):
+            # It may be read-only, so it is not locked.
+            return _check_finished(job, files, scheduler), False
+        with outputs.opened(output, job.work):
+            swapped = replacing.finish_swap(job)
+            if _is_finished(job, overwrite):  # A run died while tidying up, or has only just ended.
+                manifest = _check_finished(job, files, scheduler)
+                outputs.remove_traces(output, job.work)
+                output.remove(replacing.STAGING)
+                return manifest, swapped
+            if replacing.is_replacing(job, overwrite):
+                new = replacing.staged(job)
+                with outputs.opened(new.output, new.work, lock=False):
+                    replacing.begin_swap(job, manifest := _write(new, files, scheduler, overwrite))
+                replacing.finish_swap(job)
+            else:
+                output.write(MANIFEST, to_json(manifest := _write(job, files, scheduler, overwrite)))
+                outputs.remove_traces(output, job.work)
             return manifest, True
+
+
+def rehearse(job: Job, files: list[File], executor: Executor, overwrite: bool) -> None:
+    """Make the checks of `execute`, writing nothing."""
+    scheduler = Scheduler(executor)
+    with _explaining_failures(job.output):
+        if _is_finished(job, overwrite):
+            _check_finished(job, files, scheduler)
+            return
+        check_places(job, files)
+        locks.check_is_free(outputs.lock_file(job.output))
+        if not overwrite and (swap := replacing.begun_swap(job.output)):
+            executor.start(job)
+            resume.check_finished(job, swap.manifest, files, scheduler)
+        else:
+            target = replacing.staged(job) if replacing.is_replacing(job, overwrite) else job
+            _check_start(target, files, scheduler, overwrite)
+
+
+@contextlib.contextmanager
+def _explaining_failures(output: Folder) -> Iterator[None]:
+    try:
+        yield
+    except locks.Locked:
+        raise PretokError(f"another run is writing to {output}") from None
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
-        raise PretokError(
-            f"cannot write {output}: {error.strerror or error}{place}; running again resumes"
-        ) from None
+        raise Resumable(f"cannot write {output}: {error.strerror or error}{place}; running again resumes") from None
     except MemoryError:
-        raise PretokError("out of memory; use fewer workers, and run again to resume") from None
+        raise Resumable("out of memory; use fewer workers, and run again to resume") from None
 
 
-def _claim(job: Job, overwrite: bool) -> Plan | None:
-    """Make the output this job's. Returns the plan that the work folder was filled under, if it holds."""
+def _is_finished(job: Job, overwrite: bool) -> bool:
+    """Whether the output has a manifest that this run will not replace."""
+    if overwrite or job.output.size(MANIFEST) is None:
+        return False
+    return not (replacing.is_replacing(job, overwrite) or replacing.begun_swap(job.output))
+
+
+def _check_finished(job: Job, files: list[File], scheduler: Scheduler) -> Manifest:
+    scheduler.executor.start(job)
+    resume.check_finished(job, manifest := read_manifest(job.output), files, scheduler)
+    try:
+        check_sizes(job.output, manifest.files())
+    except PretokError as error:
+        raise PretokError(f"{error}\nPut the file back, or make the output again with --overwrite.") from None
+    if job.output.size(replacing.STAGED_PLAN) is not None:
+        folder = printable(f"{job.output}/{replacing.STAGING}")
+        log.warning("%s holds an unfinished --overwrite with another config. You may delete it.", folder)
+    return manifest
+
+
+def _check_start(job: Job, files: list[File], scheduler: Scheduler, afresh: bool) -> Earlier | None:
+    scheduler.executor.start(job)
+    earlier = None if afresh else check_unfinished(job, files, scheduler)
+    # Otherwise the first task shows a mistake just as soon, and nothing is at stake.
+    if afresh or len(job.plan.inputs) > 1 or job.config.on_error == "skip":
+        try_each_source(job, files)
+    return earlier
+
+
+def _write(job: Job, files: list[File], scheduler: Scheduler, afresh: bool) -> Manifest:
+    """Write all but the manifest."""
+    earlier = _check_start(job, files, scheduler, afresh)
+    if earlier and not earlier.is_lost:
+        _take_over(job, files, scheduler, earlier)
+    else:
+        _claim(job, afresh)
+    finished = earlier.finished if earlier else {split: [] for split in job.splits}
+    try:
+        with contextlib.ExitStack() as logs:
+            manifest = _make(job, files, scheduler, ledger := Ledger(job, logs), finished)
+    except PretokError as error:
+        if not isinstance(error, NothingToWrite) and (earlier or ledger.counts()["written"]):
+            raise error if isinstance(error, ConfigError) else Resumable(str(error)) from None
+        # Where nothing is worth resuming, the mended config should not need --overwrite.
+        scheduler.abandon()
+        outputs.remove_files(job.output, outputs.recognised_files(job.output))
+        outputs.remove_traces(job.output, job.work)
+        raise
+    if earlier:  # It may have got further, on input that has been mended since.
+        stale = set(outputs.recognised_files(job.output)) - {file.path for file in manifest.files()}
+        outputs.remove_files(job.output, stale)
+    return manifest
+
+
+def _claim(job: Job, afresh: bool) -> None:
+    """Make the output this job's, with an empty work folder."""
     output, work, plan = job.output, job.work, to_json(job.plan)
-    claimed = None if overwrite else outputs.read_plan(output, PLAN)
-    if claimed:
-        resume.check_settings(job, claimed)
-        if outputs.read_plan(work, WORK_PLAN) == claimed:
-            return claimed
-        if claimed.inputs != job.plan.inputs:
-            raise ConfigError(f"{output} was begun with other input, in another work_dir\n{resume.WAYS_OUT}")
+    if not afresh and output.size(PLAN) is not None:
         log.warning("The work so far is in another work_dir, or lost. Without it, encoding starts again.")
-    doomed = [MANIFEST, *outputs.written_files(output)] if overwrite else []
     outputs.clear_work(work)
-    if isinstance(output, RemoteFolder) and not overwrite:
+    if afresh:
+        outputs.remove_files(output, outputs.recognised_files(output))
+    if isinstance(output, RemoteFolder) and not afresh:
         if (winner := from_json(output.claim(PLAN, plan), Plan)) != job.plan:
             resume.check_settings(job, winner)
             raise ConfigError(f"{output} was begun with other input\n{resume.WAYS_OUT}")
     else:
         output.write(PLAN, plan)
-    outputs.remove_files(output, doomed)
     if work.url != output.path(PRIVATE):
-        work.write(WORK_PLAN, plan)
-    return claimed
+        work.write(outputs.WORK_PLAN, plan)
 
 
-def _make(job: Job, files: list[File], scheduler: Scheduler, ledger: Ledger, earlier: Plan | None) -> Manifest:
-    output, splits = job.output, SPLITS[: 2 if job.plan.settings["validation"] else 1]
-    finished: dict[str, list[Shard]] = {split: finished_shards(job, split) for split in splits}
-    if earlier:
-        resume.check_inputs(job, earlier, files, finished, scheduler)
-        if earlier != job.plan:
-            output.write(PLAN, to_json(job.plan))
-            job.work.write(WORK_PLAN, to_json(job.plan))
-        log.info("Resuming after %s.", plural(sum(map(len, finished.values())), "finished shard"))
-        resume.drop_damaged_parts(job, files, finished, scheduler)
+def _take_over(job: Job, files: list[File], scheduler: Scheduler, earlier: Earlier) -> None:
+    """Remove what no longer holds of an earlier run's work."""
+    for split, shards in earlier.finished.items():
+        forget_shards(job, split, len(shards))
+    if earlier.kept:
+        resume.forget_all_but(job.work, earlier.kept)
+    if earlier.plan != job.plan:
+        job.output.write(PLAN, to_json(job.plan))
+        job.work.write(outputs.WORK_PLAN, to_json(job.plan))
+    log.info("Resuming after %s.", plural(sum(map(len, earlier.finished.values())), "finished shard"))
+    resume.drop_damaged_parts(job, files, earlier.finished, scheduler)
+
+
+def _make(
+    job: Job, files: list[File], scheduler: Scheduler, ledger: Ledger, finished: dict[str, list[Shard]]
+) -> Manifest:
     _warn_of_idle_workers(files, scheduler.executor.workers)
-
     with contextlib.closing(Progress(sum(file.size for file in files))) as progress:
         scheduler.tick = progress.show
         made = drive(job, plan_tasks(files), scheduler, progress, ledger, finished)
@@ -131,14 +190,10 @@ def _make(job: Job, files: list[File], scheduler: Scheduler, ledger: Ledger, ear
         splits=made,
         other_files=[
             *ledger.logs,
-            *(Stored.of(name, output.write(name, data)) for name, data in extras.items()),
+            *(Stored.of(name, job.output.write(name, data)) for name, data in extras.items()),
         ],
     )
     job.amend(manifest, ledger.files_read)
-    if earlier:  # It may have got further, on input that has been mended since.
-        outputs.remove_files(
-            output, set(outputs.recognised_files(output)) - {file.path for file in manifest.files()}
-        )
     return manifest
 
 

@@ -3,8 +3,9 @@
 import contextlib
 import os
 from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 
-from pretok import formats
+from pretok import formats, locks
 from pretok.cache import cache_folder
 from pretok.config import Config
 from pretok.errors import ConfigError, PretokError
@@ -22,7 +23,11 @@ from pretok.manifest import (
 from pretok.pipeline.work import Work
 from pretok.storage import PRIVATE, Folder, LocalFolder, checksum, folder_at
 
-LOCK = "lock"
+LOCK, WORK_PLAN = "lock", os.path.basename(PLAN)
+ARROW_FILES = [
+    "dataset_dict.json",
+    *(f"{split}/{name}.json" for split in SPLITS for name in ("state", "dataset_info")),
+]
 
 
 def folders(config: Config) -> tuple[Folder, str]:
@@ -50,8 +55,10 @@ def check_is_ours(output: Folder) -> None:
 
 
 def earlier_plan(output: Folder) -> Plan | None:
-    """The manifest of a finished run, or the plan of an unfinished one."""
-    return read_manifest(output) if output.size(MANIFEST) is not None else read_plan(output, PLAN)
+    """The manifest of a finished run, or the plan of an unfinished one, unless it is damaged."""
+    with contextlib.suppress(PretokError):
+        return read_manifest(output) if output.size(MANIFEST) is not None else read_plan(output, PLAN)
+    return None
 
 
 def read_plan(folder: Folder, name: str) -> Plan | None:
@@ -64,20 +71,29 @@ def read_plan(folder: Folder, name: str) -> Plan | None:
     return plan
 
 
-@contextlib.contextmanager
-def locked(output: Folder, work: Work) -> Iterator[None]:
-    """The system frees this lock when its holder dies."""
-    from filelock import FileLock, Timeout
-
+def lock_file(output: Folder) -> Path:
     assert output.scratch
+    return Path(output.scratch, LOCK)
+
+
+@contextlib.contextmanager
+def opened(output: Folder, work: Work, lock: bool = True) -> Iterator[None]:
+    """Keep other runs out, and make the folders that a run needs. They go again at the end, if they are empty."""
+    private, was_there = {str(output.scratch), work.url}, os.path.exists(output.url)
     try:
-        with FileLock(os.path.join(output.scratch, LOCK), blocking=False):
-            os.makedirs(work.url, exist_ok=True)
-            for folder in {output.scratch, work.url}:
+        with locks.lock(lock_file(output)) if lock else contextlib.nullcontext():
+            for folder in private:
+                os.makedirs(folder, exist_ok=True)
                 _clear(folder, lambda name: name.endswith(".tmp"))
-            yield
-    except Timeout:
-        raise PretokError(f"another run is writing to {output}") from None
+            try:
+                yield
+            finally:
+                for folder in private:
+                    _clear(folder, lambda name: name.endswith(".node"))
+    finally:
+        for folder in [*private, *([output.url] if isinstance(output, LocalFolder) and not was_there else [])]:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
 
 
 def _clear(folder: str, is_doomed: Callable[[str], bool]) -> None:
@@ -90,7 +106,7 @@ def _clear(folder: str, is_doomed: Callable[[str], bool]) -> None:
 
 def clear_work(work: Work) -> None:
     """The plan stays, as the sign that the folder is pretok's."""
-    _clear(work.url, lambda name: name not in (LOCK, os.path.basename(PLAN)) and not name.endswith(".node"))
+    _clear(work.url, lambda name: name not in (LOCK, WORK_PLAN) and not name.endswith(".node"))
 
 
 def remove_traces(output: Folder, work: Work) -> None:
@@ -98,7 +114,7 @@ def remove_traces(output: Folder, work: Work) -> None:
     clear_work(work)
     output.remove(PLAN)
     for folder in {work.url, output.scratch or work.url}:
-        _clear(folder, lambda _: True)
+        _clear(folder, lambda name: name != LOCK)
         with contextlib.suppress(OSError):
             os.rmdir(folder)
 
@@ -114,10 +130,7 @@ def recognised_files(output: Folder) -> list[str]:
     """The files of a run that left no manifest, by their names."""
     found = [f"{split}/{name}" for split in SPLITS for name in output.list(split) if SHARD_FILE.fullmatch(name)]
     if any(name.endswith(formats.BY_NAME["arrow"].suffix) for name in found):
-        found += [
-            "dataset_dict.json",
-            *(f"{split}/{name}.json" for split in SPLITS for name in ("state", "dataset_info")),
-        ]
+        found += ARROW_FILES
     return [*found, SKIPPED]
 
 

@@ -5,13 +5,15 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 import xxhash
 from msgspec import Struct
 
 from pretok.errors import PretokError
-from pretok.pipeline.job import Job
+from pretok.pipeline.job import Fate, Job
 from pretok.pipeline.work import Block, BlockWriter, Work
+from pretok.sinks import Sink
 from pretok.sources.files import BadFile, Batch
 from pretok.sources.reading import Unreachable
 from pretok.sources.tasks import Task
@@ -19,6 +21,8 @@ from pretok.sources.tasks import Task
 # A part is the most that a crash costs a worker: seconds, even for a slow tokenizer.
 PART_BYTES = 32 << 20
 RECORD_BYTES = 32  # what a record weighs beside its text
+SKIPPED_SUFFIX = "skipped"  # of the file that lists a part's skipped records
+SKIPPED_AT_ONCE = 4096
 
 
 class Problem(Struct):
@@ -26,7 +30,16 @@ class Problem(Struct):
     cause: str
     place: int | None = None  # counted from the span's start
     unit: str = "line"
-    row: int = 0  # within the part
+
+
+class Skipped(Struct, array_like=True):
+    """Some bad records that have one cause. They wait on disk, as a small file can hold millions."""
+
+    span: int
+    cause: str
+    unit: str
+    places: list[int]
+    rows: list[int]  # within the part
 
 
 class Receipt(Struct):
@@ -37,10 +50,18 @@ class Receipt(Struct):
     text_bytes: int
     fates: dict[int, int]  # how many records had each
     blocks: dict[str, Block]
-    checksums: dict[str, str]
-    skipped: list[Problem]
+    checksums: dict[str, str]  # of the part's files, by suffix
     failure: Problem | None  # what stopped the task; such a receipt is never saved
     rows: tuple[bytes, bytes] | None  # each record's fate and size, where max_tokens may cut the part
+
+    @property
+    def has_skipped(self) -> bool:
+        return any(fate & Fate.BAD for fate in self.fates)
+
+
+def skipped_records(work: Work, part: str) -> Iterator[Skipped]:
+    with open(work.path(f"{part}.{SKIPPED_SUFFIX}"), "rb") as file:
+        yield from map(msgspec.json.Decoder(Skipped).decode, file)
 
 
 def saved_receipts(work: Work, task: Task, first: int = 0) -> Iterator[Receipt]:
@@ -85,13 +106,13 @@ class _Part:
         self.saved = job.work.load(name, Receipt) if encoding else None
         self.encoding = encoding and not self.saved
         self.files = contextlib.ExitStack()
+        self.sinks: dict[str, Sink] = {}
         self.writers: dict[str, BlockWriter] = {}
         self.hash = xxhash.xxh3_128()
         self.weight = self.rows = 0
         self.stored = 0.0
         self.fates: list[Any] = [np.empty(0, np.uint8)]
         self.sizes: list[Any] = [np.empty(0, np.uint32)]
-        self.skipped: list[Problem] = []
         self.failure: Problem | None = None
 
     def add(self, batch: Batch) -> None:
@@ -105,26 +126,38 @@ class _Part:
                 self.failure = Problem(self.span, batch.bad[min(batch.bad)])
             return
         encoded = self.job.encode(batch)
-        bad = [
-            Problem(self.span, batch.bad[row], batch.places[row], batch.unit, self.rows + row)
-            for row in sorted(batch.bad)
-        ]
-        if bad and self.job.config.on_error == "fail":
+        if batch.bad and self.job.config.on_error == "fail":
+            row = min(batch.bad)
+            # Where no record is good the config is wrong, and skipping would hide that.
+            advice = "\nMend it, or set on_error=skip; either way, running again resumes."
+            cause = batch.bad[row] + (advice if encoded.splits or self.writers else "")
+            self.failure = Problem(self.span, cause, batch.places[row], batch.unit)
             # What precedes the record still counts: max_tokens may cut the input before it.
-            self.failure, bad = bad[0], []
-            self.failure.cause += "\nMend it, or set on_error=skip; either way, running again resumes."
-            encoded = self.job.encode(batch.before(self.failure.row - self.rows))
-        self.skipped += bad
+            encoded = self.job.encode(batch.before(row))
+        elif batch.bad:
+            self._skip(batch)
         self.fates.append(encoded.fates)
         self.sizes.append(encoded.sizes)
         self.rows += len(encoded.fates)
         for split, documents in encoded.splits.items():
             if split not in self.writers:
-                file = f"{self.name}.{split}"
-                self.writers[split] = BlockWriter(
-                    self.files.enter_context(self.job.work.create(file, durable=False)), file
-                )
+                self.writers[split] = BlockWriter(self._sink(split), f"{self.name}.{split}")
             self.writers[split].add(documents)
+
+    def _sink(self, suffix: str) -> Sink:
+        if suffix not in self.sinks:
+            self.sinks[suffix] = self.files.enter_context(
+                self.job.work.create(f"{self.name}.{suffix}", durable=False)
+            )
+        return self.sinks[suffix]
+
+    def _skip(self, batch: Batch) -> None:
+        for cause, alike in itertools.groupby(sorted(batch.bad), batch.bad.get):
+            while rows := list(itertools.islice(alike, SKIPPED_AT_ONCE)):
+                places = [int(batch.places[row]) for row in rows]
+                skipped = Skipped(self.span, str(cause), batch.unit, places, [self.rows + row for row in rows])
+                self._sink(SKIPPED_SUFFIX).write(msgspec.json.encode(skipped) + b"\n")
+        batch.bad.clear()  # Readers hold on to a batch while they make the next.
 
     def finish(self, last: bool) -> Receipt:
         self.hash.update(b"%d %d" % (last, self.lines) + b" failed" * bool(self.failure))
@@ -143,8 +176,7 @@ class _Part:
             text_bytes=int(sizes.sum()),
             fates=tally(fates),
             blocks={split: writer.finish() for split, writer in self.writers.items()},
-            checksums={split: writer.sink.checksum for split, writer in self.writers.items()},
-            skipped=self.skipped,
+            checksums={suffix: sink.checksum for suffix, sink in self.sinks.items()},
             failure=self.failure,
             rows=(fates.tobytes(), sizes.tobytes()) if self.job.config.max_tokens else None,
         )

@@ -5,14 +5,14 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from pretok.errors import ConfigError, PretokError
 from pretok.manifest import Manifest, Plan, Shard
 from pretok.pipeline.attempts import digest_task
 from pretok.pipeline.job import Job
 from pretok.pipeline.ledger import chain
-from pretok.pipeline.parts import Receipt, saved_receipts
+from pretok.pipeline.parts import SKIPPED_SUFFIX, Receipt, saved_receipts
 from pretok.pipeline.scheduler import Scheduler
 from pretok.pipeline.shuffle import dealt_documents
 from pretok.pipeline.work import Work
@@ -22,7 +22,9 @@ from pretok.sources.tasks import Task, plan_tasks
 WAYS_OUT = "Undo the change, choose another output, or start afresh with --overwrite."
 
 
-def check_settings(job: Job, old: Plan) -> None:
+def changes(old: Plan, new: Plan) -> str:
+    """The settings that differ, in words. Empty if none does."""
+
     def shaping(plan: Plan) -> dict[str, Any]:
         tokenizer = {f"the tokenizer's {name}": value for name, value in plan.tokenizer.items()}
         for label in ("name", "config", "hub_id"):  # The same tokenizer may be found in another place.
@@ -30,14 +32,17 @@ def check_settings(job: Job, old: Plan) -> None:
         settings = {name: value for name, value in plan.settings.items() if name not in ("bos", "eos")}
         return {"format": plan.format, **settings, **tokenizer, "bos": plan.bos_id, "eos": plan.eos_id}
 
-    before, now = shaping(old), shaping(job.plan)
+    before, now = shaping(old), shaping(new)
     changed = [name for name in now | before if before.get(name) != now.get(name)]
     if any("vocabulary" in name for name in changed):
-        before["tokenizer"], now["tokenizer"] = old.tokenizer["name"], job.plan.tokenizer["name"]
+        before["tokenizer"], now["tokenizer"] = old.tokenizer["name"], new.tokenizer["name"]
         changed = ["tokenizer"] if before["tokenizer"] != now["tokenizer"] else changed
-    if changed:
-        changes = "; ".join(f"{name} was {before.get(name)!s:.70} and is {now.get(name)!s:.70}" for name in changed)
-        raise ConfigError(f"{job.output} was made with other settings: {changes}\n{WAYS_OUT}")
+    return "; ".join(f"{name} was {before.get(name)!s:.70} and is {now.get(name)!s:.70}" for name in changed)
+
+
+def check_settings(job: Job, old: Plan) -> None:
+    if changed := changes(old, job.plan):
+        raise ConfigError(f"{job.output} was made with other settings: {changed}\n{WAYS_OUT}")
 
 
 def files_of(plan: Plan) -> list[File]:
@@ -133,12 +138,19 @@ class _Usage:
         return used
 
 
+class Kept(NamedTuple):
+    """What still holds of an earlier run's work, after its input has changed."""
+
+    parts: dict[str, float]  # how many first ones, by task
+    shuffle: bool
+
+
 def check_inputs(
     job: Job, old: Plan, files: list[File], finished: dict[str, list[Shard]], scheduler: Scheduler
-) -> None:
-    """Refuse changed input that is in a finished shard, and forget the parts of any other that has changed."""
+) -> Kept | None:
+    """Refuse changed input that is in a finished shard. None if no input has changed."""
     if old.inputs == job.plan.inputs:
-        return
+        return None
     usage, new_tasks = _Usage(job, finished), {task.key: task for task in plan_tasks(files)}
     suspects: list[tuple[Task, list[str], int, str]] = []  # with the parts' digests, and how many are used
     kept: dict[str, float] = {}  # how many parts of each task
@@ -170,21 +182,20 @@ def check_inputs(
         if kept[task.key] < used:
             raise _refusal(job, difference)
         is_same &= digests == now_digests
-    _forget(job.work, kept, shuffle_too=not (usage.done or is_same))
+    return Kept(kept, shuffle=bool(usage.done) or is_same)
 
 
-def _forget(work: Work, kept: dict[str, float], shuffle_too: bool) -> None:
-    """Remove each task's parts but for so many first ones."""
+def forget_all_but(work: Work, kept: Kept) -> None:
     for name in list(work.names()):
         key, _, number = name.partition(".")[0].partition("-")
-        is_stale_part = len(key) == 32 and number and int(number) >= kept.get(key, 0)
-        if is_stale_part or (key == "shuffle" and shuffle_too):
+        is_stale_part = len(key) == 32 and number and int(number) >= kept.parts.get(key, 0)
+        if is_stale_part or (key == "shuffle" and not kept.shuffle):
             work.remove(name)
     work.sync()
 
 
 def _damaged(job: Job, _: Task, name: str, checksums: dict[str, str]) -> str | None:
-    return None if all(job.work.intact(f"{name}.{split}", value) for split, value in checksums.items()) else name
+    return None if all(job.work.intact(f"{name}.{end}", value) for end, value in checksums.items()) else name
 
 
 def drop_damaged_parts(job: Job, files: list[File], finished: dict[str, list[Shard]], scheduler: Scheduler) -> None:
@@ -212,8 +223,9 @@ def drop_damaged_parts(job: Job, files: list[File], finished: dict[str, list[Sha
                     needed = [
                         split for split in receipt.blocks if done[split] < (seen[split] if placed else math.inf)
                     ]
+                    needed += [SKIPPED_SUFFIX] if receipt.has_skipped else []
                     if needed:
-                        yield task, name, {split: receipt.checksums[split] for split in needed}
+                        yield task, name, {suffix: receipt.checksums.get(suffix, "") for suffix in needed}
             placed &= ended
             if not numbers:
                 return

@@ -38,24 +38,24 @@ def as_dict(manifest: "Manifest") -> dict[str, Any]:
 
 def run_checked(config: Config, overwrite: bool) -> tuple["Manifest", bool]:
     with executor_for(config) as executor:
-        from pretok.pipeline.estimate import try_each_source
         from pretok.pipeline.lifecycle import execute
 
         job, files = prepare(config, overwrite)
-        if overwrite or len(config.input) > 1:  # A typo must not cost the old output, or show only after days.
-            try_each_source(job, files)
         return execute(job, files, executor, overwrite)
 
 
 def dry_run(config: Config, overwrite: bool, quiet: bool) -> "Estimate":
+    from pretok.pipeline.cluster import check_address
     from pretok.pipeline.estimate import estimate
-    from pretok.pipeline.output import earlier_plan
-    from pretok.pipeline.resume import check_settings
+    from pretok.pipeline.lifecycle import rehearse
 
+    if config.ray:
+        check_address(config.ray)
     with logging_to_stderr(quiet):
         job, files = prepare(config, overwrite)
-        if not overwrite and (earlier := earlier_plan(job.output)):
-            check_settings(job, earlier)
+        # Workers only read here, where a file was touched. `workers` may be a cluster's.
+        with contextlib.closing(Processes(min(config.workers or usable_cpus(), usable_cpus()))) as executor:
+            rehearse(job, files, executor, overwrite)
         return estimate(job, files)
 
 
@@ -74,6 +74,7 @@ def prepare(config: Config, overwrite: bool) -> tuple["TextJob", list["File"]]:
     from pretok.pipeline import output as outputs
     from pretok.pipeline.job import TextJob
     from pretok.pipeline.planning import describe_tokenizer, make_plan, resolve_inputs
+    from pretok.pipeline.replacing import staged_plan
     from pretok.pipeline.work import Work
     from pretok.tokenizer.loading import load_tokenizer
 
@@ -82,10 +83,11 @@ def prepare(config: Config, overwrite: bool) -> tuple["TextJob", list["File"]]:
     output, work = outputs.folders(config)
     try:
         outputs.check_is_ours(output)
-        earlier = None if overwrite else outputs.earlier_plan(output)
+        earlier = [] if overwrite else [staged_plan(output, plan), outputs.earlier_plan(output)]
     except OSError as error:
         raise PretokError(f"cannot read {output}: {error.strerror}") from None
-    sources, files, plan.inputs = resolve_inputs(config.input, earlier.inputs if earlier else [])
+    pinned = [source for each in earlier if each for source in each.inputs]
+    sources, files, plan.inputs = resolve_inputs(config.input, pinned)
     job = TextJob(config, plan, output, Work(work, plan), sources, tokenizer)
     names = {id_: f"{printable(name)} ({id_})" for name, id_ in tokenizer.special_tokens.items()}
     bos, eos = ("none" if id_ is None else names[id_] for id_ in (plan.bos_id, plan.eos_id))

@@ -96,7 +96,8 @@ class Scheduler:
         upcoming = iter(calls)
         results: deque[list[Result]] = deque()
         while True:
-            for arguments in itertools.islice(upcoming, 4 * self.executor.workers - len(results)):
+            room = max(0, 4 * self.executor.workers - len(results))  # A cluster may have shrunk.
+            for arguments in itertools.islice(upcoming, room):
                 results.append([])
                 self.submit(arguments[0], results[-1].append, function, *arguments)
             if not results:

@@ -1,0 +1,69 @@
+"""Trying each source before the run, so that a wrong `field` shows at once and not after days."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+
+from pretok.errors import PretokError
+from pretok.pipeline.job import Encoded, Job
+from pretok.pipeline.stops import all_bad
+from pretok.sources.files import BadFile, Batch, File, Span
+from pretok.sources.reading import Unreachable
+from pretok.sources.tasks import plan_tasks
+
+WHOLE_BYTES = 64 << 20  # as stored; a source up to this size is read until its first good record
+PLACES = 24  # in a larger one, evenly spread
+SAMPLE_BYTES = 24 << 20  # as stored, from all those places
+
+
+def sample(job: Job, spans: Iterable[Span]) -> Iterator[tuple[Span, Batch, Encoded]]:
+    for span in spans:
+        try:
+            for batch in job.read(span):
+                yield span, batch, job.encode(batch)
+        except BadFile as error:
+            raise PretokError(_describe(span, str(error), error.place, error.unit)) from None
+        except Unreachable as error:
+            raise Unreachable(f"{span.file.name}: {error}") from None
+
+
+def _describe(span: Span, cause: str, place: int | None, unit: str) -> str:
+    where = f", {unit} {place}" + (f" after byte {span.start}" if span.start else "") if place else ""
+    return f"{span.file.name}{where}: {cause}"
+
+
+def first_bad(span: Span, batch: Batch) -> str:
+    return _describe(span, batch.bad[min(batch.bad)], batch.places[min(batch.bad)], batch.unit)
+
+
+def try_each_source(job: Job, files: list[File]) -> None:
+    """Refuse a source that shows bad records and no good one. The ledger makes sure, at each source's end."""
+    for _, group in itertools.groupby(files, lambda file: file.source):
+        if (own := list(group))[0].type not in ("iterable", "shard"):
+            with contextlib.suppress(Unreachable):  # The run tries again, and says so if that fails.
+                _try_source(job, own)
+
+
+def _try_source(job: Job, files: list[File]) -> None:
+    is_small = sum(file.size for file in files) <= WHOLE_BYTES and all(f.size or not f.is_remote for f in files)
+    spans = (span for task in plan_tasks(files) for span in task.spans)
+    bad, example = 0, ""
+    for span, batch, encoded in sample(job, spans) if is_small else _spread_sample(job, list(spans)):
+        if encoded.splits:
+            return
+        if batch.bad and job.config.on_error == "fail":
+            raise PretokError(first_bad(span, batch))
+        example = example or (first_bad(span, batch) if batch.bad else "")
+        bad += len(batch.bad)
+    if bad:
+        raise PretokError(all_bad(bad, example, "it" if is_small else "a sample of it"))
+
+
+def _spread_sample(job: Job, spans: list[Span]) -> Iterator[tuple[Span, Batch, Encoded]]:
+    chosen = spans[:: -(-len(spans) // PLACES)]
+    for span in chosen:
+        stored = 0.0
+        for found in sample(job, [span]):
+            yield found
+            if (stored := stored + found[1].stored) * len(chosen) >= SAMPLE_BYTES:
+                break
