@@ -1,9 +1,18 @@
+import os
+import pickle
+import subprocess
+import sys
+
+import jsonschema
 import pytest
+import yaml
 from helpers import write
 
 from pretok import ConfigError
-from pretok.config import AUTO, check_config
-from pretok.config_file import read_config
+from pretok.config import AUTO, ChatConfig, Source, check_config, cpus, given_keys, settings
+from pretok.config.file import read_config
+from pretok.config.schema import help_rows, json_schema
+from pretok.config.sections import shaping_keys
 
 BASE = "input: data\ntokenizer: gpt2\noutput: out\n"
 
@@ -66,3 +75,166 @@ def test_overrides():
 def test_mistakes(text, message):
     with pytest.raises(ConfigError, match=message):
         parse(text)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ("input=a", "input=b"),
+        ("seed=1", "output=x", "seed=2"),
+        ("input=a", "input.path=b"),
+        ("input.0=b", "input=a"),
+    ],
+)
+def test_a_key_given_twice(overrides):
+    with pytest.raises(ConfigError, match="given twice on the command line"):
+        parse(BASE, *overrides)
+
+
+def test_the_order_of_overrides_makes_no_difference():
+    overrides = ["input.1.field=b", "input.field=a", "input=[x, y]", "seed=1", "seed=1"]
+    assert parse(BASE, *overrides) == parse(BASE, *reversed(overrides))
+    assert [source.field for source in parse(BASE, *overrides).input] == ["a", "b"]
+
+
+PATHS = {
+    "input=": lambda config: config.input[0].path,
+    "input={dataset: '%s'}": lambda config: config.input[0].dataset,
+    "input={dataset: d, data_files: {train: ['%s']}}": lambda config: config.input[0].data_files["train"][0],
+    "tokenizer=": lambda config: config.tokenizer.preset,
+    "tokenizer.file=": lambda config: config.tokenizer.file,
+    "tokenizer={hf: '%s'}": lambda config: config.tokenizer.hf,
+    "output=": lambda config: config.output,
+    "work_dir=": lambda config: config.work_dir,
+}
+
+
+@pytest.mark.parametrize("override", PATHS)
+def test_every_path(override, monkeypatch):
+    def value(path):
+        return PATHS[override](parse(BASE, override % path if "%" in override else override + path))
+
+    monkeypatch.setenv("SCRATCH", "/a b/$HOME")
+    monkeypatch.setenv("EMPTY", "")
+    assert value("${SCRATCH}/x") == value("$SCRATCH/x") == "/a b/$HOME/x"
+    for path in ("${UNSET}/x", "$UNSET/x", "x_$UNSET", "${EMPTY}/x", "s3://bucket/$UNSET/x"):
+        with pytest.raises(ConfigError, match=r"(UNSET|EMPTY) is empty or not set"):
+            value(path)
+    for path in ("${SCRATCH:-x}/y", "${SCRATCH/x", "a\0b", "a\ud800"):
+        with pytest.raises(ConfigError):
+            value(path)
+
+
+def test_a_dollar_that_is_no_variable():
+    write("in/US$rates/a.txt", "")
+    for path in ("in/US$rates/*.txt", "*/US$rates", "5$", "$1", "https://me:pa$$word@host/x?$filter=a/$b"):
+        assert parse(BASE, f"input={path}").input[0].path == path
+
+
+def test_the_variables_of_a_url_are_recorded_by_name(monkeypatch):
+    monkeypatch.setenv("TOKEN", "SECRET")
+    source = pickle.loads(pickle.dumps(parse(BASE, "input=https://host/${TOKEN}/*.txt").input[0]))
+    assert source.path == "https://host/SECRET/*.txt"
+    assert given_keys(source)["path"] == "https://host/${TOKEN}/*.txt"
+    assert source.path.hide("https://host/SECRET/a.txt") == "https://host/${TOKEN}/a.txt"
+
+
+@pytest.mark.parametrize("kind", [set, frozenset])
+def test_sets(kind):
+    base, both = yaml.safe_load(BASE), kind("ba")
+    for change in (
+        {"input": both},
+        {"input": {"dataset": "d", "data_files": {"train": both}}},
+        {"tokenizer": {"file": "f", "pattern": "gpt2", "special_tokens": both}},
+    ):
+        with pytest.raises(ConfigError, match="a set has none"):
+            check_config(base | change)
+    assert check_config(base | {"chat": {"train_on": both}}).chat.train_on == ("a", "b")
+
+
+def chain(first, following, length):
+    return f"a0: &a0 {first}\n" + "".join(
+        f"a{n + 1}: &a{n + 1} {following.replace('*', f'*a{n}')}\n" for n in range(length)
+    )
+
+
+NESTED = {
+    "brackets": ("seed: " + "[" * 2000 + "]" * 2000, "more than 32 levels"),
+    "dashes": ("seed:\n" + "- " * 2000 + "a", "more than 32 levels"),
+    "deep aliases": (chain("[]", "[*]", 2000), "more than 32 levels"),
+    "wide aliases": (chain("[x]", "[*, *, *, *, *, *, *, *, *]", 12), "more than 4,000,000 characters"),
+    "merge keys": (chain("{x: y}", "{<<: [*, *, *, *, *, *, *, *, *]}", 12), "more than 4,000,000 characters"),
+    "recursion": ("chat: &a {train_on: [*a]}", "a value that contains it"),
+    "recursive merge": ("chat: &a {<<: *a}", "a value that contains it"),
+    "no character": ('seed: "\\U99999999"', "not valid YAML"),
+    "a bare glob": ("work_dir: *.txt", "put quotes"),
+    "a bare variable": ("chat: [${A}/x]", "put quotes"),
+    "NUL": ('work_dir: "a\\0"', "work_dir: .* cannot hold"),
+}
+
+
+@pytest.mark.parametrize("name", NESTED)
+def test_yaml_that_is_refused(name):
+    with pytest.raises(ConfigError, match=NESTED[name][1]):
+        parse(BASE + NESTED[name][0])
+
+
+def test_nesting_elsewhere():
+    nested = []
+    for _ in range(2000):
+        nested = [nested, nested]
+    for name in ("input", "seed", "shuffle", "format", "validation"):
+        with pytest.raises(ConfigError, match=name):
+            check_config(yaml.safe_load(BASE) | {name: nested})
+    for override in ("seed=" + "[" * 2000 + "]" * 2000, "a." * 2000 + "a=1"):
+        with pytest.raises(ConfigError):
+            parse(BASE, override)
+
+
+def test_ordinary_aliases():
+    config = parse(BASE.replace("data", "[&a {path: a, field: x}, &b {<<: *a, path: b}, {<<: *b, field: y}]"))
+    assert [(source.path, source.field) for source in config.input] == [("a", "x"), ("b", "x"), ("b", "y")]
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/a/b", {"a/b/cpu.max": "200000 100000", "a/cpu.max": "max 100000"}, 2),
+        ("0::/a/b", {"a/b/cpu.max": "800000 100000", "a/cpu.max": "50000 100000"}, 1),
+        ("4:cpu,cpuacct:/docker/x\n0::/", {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
+        ("3:cpuset:/\n2:cpu:/a", {"cpu/a/cpu.cfs_quota_us": "500000", "cpu/a/cpu.cfs_period_us": "100000"}, 5),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_cpu_quotas(own, files, expected, monkeypatch, tmp_path):
+    for name, content in (files | {"own": own}).items():
+        write(name, content + "\n")
+    monkeypatch.setattr(cpus, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(cpus, "CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert cpus.usable_cpus() == expected
+
+
+def test_settings():
+    found = settings(parse(BASE, "seed=3", "chat=true", "workers=2"))
+    assert (found["shard_tokens"], found["seed"], found["chat"]) == (10**8, None, ChatConfig())
+    assert not found.keys() & {"workers", "output", "input"}
+    assert settings(parse(BASE, "seed=3", "shuffle=true"))["seed"] == 3
+    assert shaping_keys(Source) == ["field", "type", "encoding", "separator", "quoted"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["shard_token: 5", "format: numpy", "input: [{feild: a}]", "chat: {headers: 3}", "seed: many", "validation: 5"],
+)
+def test_the_schema_finds_mistakes(text):
+    jsonschema.validate(yaml.safe_load(BASE + "shard_tokens: 1e8\nvalidation: 1%\nmax_run:"), json_schema())
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(yaml.safe_load(text), json_schema())
+
+
+def test_the_help_imports_nothing_heavy():
+    assert dict(help_rows())["chat.headers"].endswith("[true]")
+    code = "import sys, pretok.config.schema; assert not {'numpy', 'yaml', 'msgspec'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -7,11 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jsonschema
 import pytest
 import yaml
+from helpers import write
 
-from pretok.config import check_config
-from pretok.config_file import read_config
+from pretok.config import Config, check_config
+from pretok.config.file import read_config
+from pretok.config.schema import json_schema
+from pretok.config.sections import keys_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,7 +31,7 @@ def blocks(page):
     [
         pytest.param(page, id=page.name, marks=[pytest.mark.trainers] * (page.stem == "training"))
         for page in PAGES
-        if any(kind in (*RUNNERS, "yaml") for kind, _ in blocks(page))
+        if any(kind in RUNNERS for kind, _ in blocks(page))
     ],
 )
 def test_examples(page):
@@ -35,9 +39,7 @@ def test_examples(page):
         shutil.copytree(ROOT / folder, folder)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for kind, code in blocks(page):
-        if kind == "yaml":
-            check_config(yaml.safe_load(code))
-        elif kind in RUNNERS:
+        if kind in RUNNERS:
             done = subprocess.run([*RUNNERS[kind], code], capture_output=True, encoding="utf-8", env=environment)
             assert done.returncode == 0, code + done.stderr
 
@@ -49,6 +51,17 @@ def test_links(page):
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
-def test_example_configs(config):
-    assert check_config(read_config(config)).input
+def test_example_configs():
+    examples = [path.read_text("utf-8") for path in ROOT.glob("configs/*.yaml")]
+    examples += [code for page in PAGES for kind, code in blocks(page) if kind == "yaml"]
+    assert len(examples) > 5
+    for example in examples:
+        assert check_config(read_config(write("config.yaml", example))).input
+        jsonschema.validate(yaml.safe_load(example), json_schema())
+
+
+def test_the_table_of_keys_is_what_the_code_declares():
+    table = (ROOT / "docs/config.md").read_text("utf-8").split("## Keys")[1].split("\n## ")[0]
+    plain = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", table).replace("`", "")
+    rows = re.findall(r"(?m)^\| (.*?) \| (.*?) \| (.*) \|$", plain)[1:]
+    assert rows == [(name, key.shown, key.help.replace("`", "")) for name, key in keys_of(Config).items()]

@@ -1,0 +1,164 @@
+"""The kinds of value that keys take. Each check turns what was typed into its value, or refuses it."""
+
+import codecs
+import os
+import re
+import reprlib
+from collections.abc import Callable, Collection, Mapping, Set
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Generic, TypeVar
+
+from pretok.config.environment import expand
+from pretok.errors import ConfigError, suggest
+
+Value = TypeVar("Value")
+Schema = dict[str, Any]
+SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+TEXT: Schema = {"type": ["string", "number"]}  # An editor takes `007` for a number; pretok leaves it as typed.
+
+
+@dataclass(frozen=True)
+class Check(Generic[Value]):
+    """Called with a value and the name of its key."""
+
+    function: Callable[[Any, str], Value]
+    schema: Schema  # the JSON Schema of what it accepts
+
+    def __call__(self, value: Any, key: str) -> Value:
+        return self.function(value, key)
+
+
+def accepts(*schemas: Schema) -> Callable[[Callable[[Any, str], Value]], Check[Value]]:
+    return lambda function: Check(function, schemas[0] if len(schemas) == 1 else {"anyOf": list(schemas)})
+
+
+def list_of(schema: Schema) -> Schema:
+    return {"type": "array", "items": schema}
+
+
+def mapping_of(schema: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": schema}
+
+
+def wrong(key: str, expected: str, value: Any) -> ConfigError:
+    return ConfigError(f"{key}: expected {expected}, but got {reprlib.repr(value)}")
+
+
+def _word(value: Any) -> str:
+    """A scalar in lowercase. A list or mapping, which may be huge, is no word."""
+    return "" if isinstance(value, Collection) and not isinstance(value, str) else str(value).lower()
+
+
+def items(value: Any, key: str) -> list[Any]:
+    """The items of a list whose order matters. A single value is a list of one."""
+    if isinstance(value, set | frozenset) and len(value) > 1:
+        raise ConfigError(f"{key}: the order matters, and a set has none; give a list")
+    return list(value) if isinstance(value, list | tuple | Set) else [value]
+
+
+@accepts(TEXT)
+def text(value: Any, key: str) -> str:
+    if isinstance(value, str | os.PathLike) and os.fspath(value):
+        return os.fsdecode(value)
+    raise wrong(key, "some text", value)
+
+
+@accepts(TEXT)
+def identifier(value: Any, key: str) -> str:
+    """Text that the system or a server must be able to take as a name."""
+    found = text(value, key)
+    if bad := re.search("[\0\ud800-\udc7f\udd00-\udfff]", found):  # Other surrogates stand for undecodable bytes.
+        raise ConfigError(
+            f"{key}: a name or path cannot hold {bad[0]!r}; in YAML, put a backslash in single quotes"
+        )
+    return found
+
+
+@accepts(TEXT)
+def path(value: Any, key: str) -> str:
+    return expand(identifier(value, key), key)
+
+
+@accepts(TEXT, list_of(TEXT))
+def roles(value: Any, key: str) -> tuple[str, ...]:
+    if isinstance(value, Set):
+        return tuple(sorted(text(role, key) for role in value))
+    return tuple(text(role, key) for role in items(value, key))
+
+
+@accepts({"type": "boolean"}, {"enum": list(TRUTH)})
+def flag(value: Any, key: str) -> bool:
+    if (truth := TRUTH.get(_word(value))) is None:
+        raise wrong(key, "true or false", value)
+    return truth
+
+
+def count(least: int) -> Check[int]:
+    @accepts({"type": "integer", "minimum": least}, {"type": "string", "pattern": r"^\d[\d_,. eE+]*[kmbgtKMBGT]?$"})
+    def check(value: Any, key: str) -> int:
+        digits = re.sub(r"_|[, ](?=\d{3}(?!\d))", "", _word(value))
+        if match := re.fullmatch(r"(\d{1,30}(?:\.\d+)?(?:e\+?\d\d?)?) ?([kmbgt]?)", digits):
+            number = Decimal(match[1]) * SUFFIXES[match[2]]
+            # To much of the world 250.000 is a quarter of a million, so it is not read as 250.
+            if number == int(number) and least <= number < 2**64 and not re.fullmatch(r"\d+\.000", digits):
+                return int(number)
+        raise wrong(key, f"a whole number of at least {least} (250000, 1e8 and 100M all work)", value)
+
+    return check
+
+
+@accepts({"type": "number", "minimum": 0, "exclusiveMaximum": 1}, {"type": "string", "pattern": r"^[\d.eE-]+ ?%?$"})
+def share(value: Any, key: str) -> float:
+    if match := re.fullmatch(r"((?:\d{1,30}(?:\.\d*)?|\.\d+)(?:e-\d{1,3})?) ?(%?)", _word(value)):
+        number = float(Decimal(match[1]) / (100 if match[2] else 1))
+        if number < 1:
+            return number
+    raise wrong(key, "a share from 0 up to 1, such as 0.01", value)
+
+
+def one_of(*choices: str) -> Check[str]:
+    @accepts({"enum": list(choices)})
+    def check(value: Any, key: str) -> str:
+        if (choice := _word(value)) not in choices:
+            raise ConfigError(f"{key}: unknown value {reprlib.repr(value)}; {suggest(choice, choices)}")
+        return choice
+
+    return check
+
+
+@accepts(TEXT)
+def encoding(value: Any, key: str) -> str | None:
+    name = identifier(value, key)
+    try:
+        "".encode(name)
+    except (LookupError, UnicodeError):
+        raise wrong(key, "a text encoding, such as latin-1 or utf-16", value) from None
+    name = codecs.lookup(name).name
+    return None if name in ("utf-8", "utf-8-sig") else name
+
+
+@accepts(TEXT)
+def separator(value: Any, key: str) -> str:
+    """Shells and unquoted YAML leave escapes as they were typed."""
+    return re.sub(r"\\([nrtf0])", lambda escape: "\n\r\t\f\0"["nrtf0".index(escape[1])], text(value, key))
+
+
+@accepts(TEXT, list_of(TEXT), mapping_of(count(0).schema))
+def special_tokens(value: Any, key: str) -> tuple[str, ...] | dict[str, int]:
+    if isinstance(value, Mapping):
+        return {text(name, key): count(0)(id_, f"{key}.{name}") for name, id_ in value.items()}
+    return tuple(text(name, key) for name in items(value, key))
+
+
+@accepts(TEXT, list_of(TEXT))
+def paths(value: Any, key: str) -> list[str]:
+    return [path(item, key) for item in items(value, key)]
+
+
+@accepts(paths.schema, mapping_of(paths.schema))
+def data_files(value: Any, key: str) -> list[str] | dict[str, list[str]]:
+    if isinstance(value, Mapping):
+        return {split: paths(files, key) for split, files in value.items()}
+    return paths(value, key)

@@ -1,0 +1,200 @@
+"""Every key of a config: its check, its help text, its default, and whether it shapes the output."""
+
+import dataclasses
+import sys
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from typing import Any, Final, Literal
+
+from pretok.config import checks
+from pretok.config.checks import TEXT, accepts, count, flag, identifier, items, list_of, one_of, text
+from pretok.config.sections import Shapes, key, keys_of, only, section, section_schema, shaping_keys
+from pretok.errors import ConfigError
+
+# This is where a format is registered. Each is the module of that name in `pretok.formats`.
+FORMATS = ("npy", "arrow", "raw", "megatron", "datatrove", "llmc")
+FILE_TYPES = ("parquet", "arrow", "jsonl", "json", "text", "csv", "tsv")
+AUTO: Final = "auto"  # max_run, when the tokenizer decides
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str | None = key(checks.path, "A file, folder, glob or fsspec URL.", shapes=Shapes.INDIRECTLY)
+    dataset: str | None = key(checks.path, "A dataset on the Hugging Face Hub.", shapes=Shapes.INDIRECTLY)
+    name: str | None = key(identifier, "The dataset's subset.", shapes=Shapes.INDIRECTLY)
+    split: str | None = key(
+        identifier, "The split to read. A dataset's default is `train`.", shapes=Shapes.INDIRECTLY
+    )
+    revision: str | None = key(identifier, "The dataset's branch, tag or commit.", shapes=Shapes.INDIRECTLY)
+    data_files: Any = key(checks.data_files, "The dataset's files to read.", shapes=Shapes.INDIRECTLY)
+    field: str | None = key(
+        text, "The field with the text. Dots reach nested fields.", shown="text, or messages for chat"
+    )
+    type: str | None = key(one_of(*FILE_TYPES), f"One of {', '.join(FILE_TYPES)}.", shown="by the file's name")
+    encoding: str | None = key(checks.encoding, "The encoding of a text, JSON or CSV file.", shown="utf-8")
+    separator: str | None = key(checks.separator, "What divides a text file's documents, or a CSV file's cells.")
+    quoted: bool | None = key(flag, "`false` if quotes are ordinary text in a CSV or TSV file.")
+    rows: Any = None  # a Dataset or IterableDataset object
+
+
+@accepts(TEXT, section_schema(Source))
+def source(value: Any, name: str) -> Source:
+    def is_dataset(thing: Any) -> bool:
+        datasets = sys.modules.get("datasets")
+        return datasets is not None and isinstance(thing, datasets.Dataset | datasets.IterableDataset)
+
+    if isinstance(value, Mapping) and "dataset" not in value and any(map(is_dataset, value.values())):
+        raise ConfigError(f"{name}: choose one split of the dataset, from {', '.join(map(str, value))}")
+    if is_dataset(value):
+        value = {"dataset": value}
+    elif not isinstance(value, Mapping):
+        value = {"path": value}
+    if is_dataset(value.get("dataset")):
+        found = section(Source, {**value, "dataset": type(value["dataset"]).__name__}, name)
+        only(found, name, "dataset", ["field"])
+        return dataclasses.replace(found, rows=value["dataset"])
+    found = section(Source, value, name)
+    if found.path:
+        only(found, name, "path", ["field", "type", "split", "encoding", "separator", "quoted"])
+    elif found.dataset:
+        only(found, name, "dataset", ["field", "name", "split", "revision", "data_files", "encoding", "quoted"])
+    else:
+        raise ConfigError(f"{name}: a source needs a path or a dataset")
+    return found
+
+
+@accepts(source.schema, list_of(source.schema))
+def sources(value: Any, name: str) -> tuple[Source, ...]:
+    if isinstance(value, list | tuple | Set):
+        return tuple(source(item, f"{name}.{index}") for index, item in enumerate(items(value, name)))
+    return (source(value, name),)
+
+
+@dataclass(frozen=True)
+class TokenizerConfig:
+    preset: str | None = key(checks.path, "One of those that `pretok presets` lists.")
+    hf: str | None = key(checks.path, "A Hugging Face tokenizer: a Hub id, a folder or a `tokenizer.json`.")
+    file: str | None = key(checks.path, "A rank file, as tiktoken has them.")
+    pattern: str | None = key(text, "How a rank file's text is split: a preset's name, or a regex.")
+    revision: str | None = key(identifier, "The branch, tag or commit of a tokenizer on the Hub.")
+    special_tokens: tuple[str, ...] | dict[str, int] | None = key(
+        checks.special_tokens, "A list, numbered from the end of the ranks, or a mapping from names to ids."
+    )
+    bos_token: str | None = key(text, "The special token that begins a document.")
+    eos_token: str | None = key(text, "The special token that ends a document.")
+
+
+@accepts(TEXT, section_schema(TokenizerConfig))
+def tokenizer(value: Any, name: str) -> TokenizerConfig:
+    found = section(TokenizerConfig, value if isinstance(value, Mapping) else {"preset": value}, name)
+    if found.preset:
+        only(found, name, "preset", ["file", "special_tokens"])
+    elif found.hf:
+        only(found, name, "hf", ["revision", "bos_token", "eos_token"])
+    elif not found.file:
+        raise ConfigError(f"{name}: give a preset, a rank file as file, or a Hugging Face tokenizer as hf")
+    elif not found.pattern:
+        raise ConfigError(f"{name}: a rank file does not say how to split text; set pattern to a preset or regex")
+    else:
+        only(found, name, "file", ["pattern", "special_tokens", "bos_token", "eos_token"])
+    return found
+
+
+@dataclass(frozen=True)
+class ChatConfig:
+    max_length: int | None = key(count(2), "Cut longer conversations to this many tokens.")
+    headers: bool = key(flag, "Whether each message starts with its role.", True)
+    train_on: tuple[str, ...] = key(
+        checks.roles, "The roles whose messages are trained.", ("assistant",), shown="assistant"
+    )
+
+
+@accepts(flag.schema, section_schema(ChatConfig))
+def chat(value: Any, name: str) -> ChatConfig | None:
+    if isinstance(value, Mapping):
+        return section(ChatConfig, value, name)
+    return ChatConfig() if flag(value, name) else None
+
+
+@dataclass(frozen=True)
+class Config:
+    input: tuple[Source, ...] = key(
+        sources,
+        "A path, a source, or a list of either. Documents keep this order.",
+        (),
+        shown="required",
+        shapes=Shapes.INDIRECTLY,
+    )
+    tokenizer: TokenizerConfig = key(
+        tokenizer, "A preset's name, or a mapping.", shown="required", shapes=Shapes.INDIRECTLY
+    )
+    output: str = key(
+        checks.path,
+        "A folder or an fsspec URL. It must be new, empty or pretok's own.",
+        shown="required",
+        shapes=Shapes.NO,
+    )
+    format: str = key(
+        one_of(*FORMATS),
+        f"The layout that your trainer reads: {', '.join(FORMATS)}.",
+        "npy",
+        shapes=Shapes.INDIRECTLY,
+    )
+    shard_tokens: int = key(
+        count(1), "The most tokens in a shard. A longer document gets a shard of its own.", 10**8, shown="100M"
+    )
+    bos: bool | None = key(flag, "Put the bos id before each document.", shown="the tokenizer's")
+    eos: bool | None = key(flag, "Put the eos id after each document.", shown="the tokenizer's")
+    max_run: int | Literal["auto"] | None = key(
+        count(1),
+        "Slice longer runs of characters. `null` turns slicing off, and is the default for `hf`.",
+        AUTO,
+        shown="25000",
+        shapes=Shapes.INDIRECTLY,
+        nullable=True,
+    )
+    max_tokens: int | None = key(
+        count(1), "Take the first documents of one source, up to this many training tokens, before any shuffle."
+    )
+    validation: float = key(
+        checks.share, "The share of documents for the validation split, as `0.01` or `1%`.", 0.0, shown="0"
+    )
+    shuffle: bool = key(flag, "Shuffle documents across the whole corpus.", False)
+    seed: int = key(count(0), "The seed of the shuffle.", 0)
+    chat: ChatConfig | None = key(
+        chat, "`true`, or a mapping of options, if the field holds conversations.", shown="false"
+    )
+    on_error: str = key(
+        one_of("fail", "skip"), "`skip` counts and logs bad records, and goes on.", "fail", shapes=Shapes.NO
+    )
+    workers: int | None = key(
+        count(1), "The number of worker processes.", shown="the usable CPUs", shapes=Shapes.NO
+    )
+    ray: str | None = key(checks.path, "The address of a running Ray cluster.", shapes=Shapes.NO)
+    work_dir: str | None = key(
+        checks.path,
+        "Where unfinished work is kept. For an output behind a URL, the default is the cache folder.",
+        shown="within the output",
+        shapes=Shapes.NO,
+    )
+
+
+def settings(config: Config) -> dict[str, Any]:
+    """The keys that a plan records, and that must be the same when a run resumes."""
+    found = {name: getattr(config, name) for name in shaping_keys(Config)}
+    return found if config.shuffle else found | {"seed": None}
+
+
+def check_config(given: Any) -> Config:
+    for word in keys_of(Source) if isinstance(given, Mapping) else ():
+        if word in given:
+            raise ConfigError(f"unknown key {word!r}; it belongs to a source: input.{word}=...")
+    config = section(Config, given, "")
+    for name in ("input", "tokenizer", "output"):
+        if not getattr(config, name):
+            raise ConfigError(f"{name} is missing: set it in the config, or add {name}=... to the command")
+    if config.max_tokens and len(config.input) > 1:
+        raise ConfigError("max_tokens takes the first documents, which would drop whole sources; use one source")
+    field = "messages" if config.chat else "text"
+    filled = tuple(dataclasses.replace(source, field=source.field or field) for source in config.input)
+    return dataclasses.replace(config, input=filled)
