@@ -1,6 +1,9 @@
 """verify, inspect, the dry run, and what `pretok.open` refuses."""
 
+import contextlib
+import functools
 import json
+import operator
 import os
 import re
 import shutil
@@ -12,11 +15,12 @@ import xxhash
 from helpers import cli, contents, documents, jsonl, make_texts, run, write, write_parquet
 
 import pretok
-from pretok import PretokError
+from pretok import PretokError, reports
 from pretok.config import FORMATS
+from pretok.corpus import check_sizes
 from pretok.manifest import read_manifest
 from pretok.storage import folder_at
-from pretok.verification import problems
+from pretok.verification import problems, tokenizer_of
 
 pytestmark = pytest.mark.usefixtures("in_process")
 TEXTS = make_texts(200)
@@ -90,6 +94,8 @@ def test_verify_against_the_source():
         (lambda: edit_manifest(lambda m: m["splits"]["train"]["shards"][0].update(path="../in.jsonl")), "leaves"),
         (lambda: edit_manifest(lambda m: m["splits"]["train"]["shards"][0].update(path="/in.jsonl")), "leaves"),
         (lambda: edit_manifest(lambda m: m["splits"]["train"].update(tokens=1)), "damaged"),
+        (lambda: edit_manifest(lambda m: m["counts"].pop("read")), "counts lack 'read'"),
+        (lambda: write("out/manifest.json", "[" * 100_000), "nested too deeply"),
     ],
 )
 def test_open_refuses(damage, message):
@@ -97,6 +103,64 @@ def test_open_refuses(damage, message):
     damage()
     with pytest.raises(PretokError, match=message):
         pretok.open("out")
+
+
+def test_a_document_that_the_reference_encoder_fails_on():
+    run(write("in.jsonl", jsonl(["first", " " * 1_000_000 + "a", "last"])), tokenizer="llama3", max_run=None)
+    done = cli("verify", "out", "--source")
+    assert done.stderr == "in.jsonl, line 2 could not be compared: the reference encoder fails on it.\n"
+    assert "2 sampled documents" in done.stdout
+
+
+def parts(value, path=()):
+    """The path of each part of a JSON value."""
+    for name in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield (*path, name)
+        yield from parts(value[name], (*path, name))
+
+
+@pytest.mark.parametrize("format", ["megatron", "arrow"])
+def test_any_damage_to_a_manifest_is_refused_or_harmless(format):
+    def damage(manifest, path, wrong):
+        parent = functools.reduce(operator.getitem, path[:-1], manifest)
+        if wrong == "missing":
+            del parent[path[-1]]
+        else:
+            parent[path[-1]] = wrong
+
+    def inspect():
+        manifest = read_manifest(folder)
+        check_sizes(folder, manifest.files())
+        reports.inspection(manifest, reports.statistics(folder, manifest))
+        reports.summary(folder, manifest, None)
+        tokenizer_of(manifest)
+
+    def read():
+        assert documents() == expected and pretok.Loader("out", 2)[0].inputs.shape == (1, 2)
+
+    shutil.copytree(FIXTURE / format, "out")
+    folder, whole, expected = folder_at("out"), Path("out/manifest.json").read_bytes(), documents()
+    for path in parts(json.loads(whole)):
+        for wrong in ("missing", None, "uint32", -1, []):
+            write("out/manifest.json", whole)
+            edit_manifest(functools.partial(damage, path=path, wrong=wrong))
+            for use in (found, read, *[inspect] * (wrong in ("missing", -1))):
+                with contextlib.suppress(PretokError):
+                    use()
+
+
+@pytest.mark.parametrize(
+    "arguments", [["verify"], ["inspect"], ["convert", "out", "new"]], ids=lambda words: words[0]
+)
+def test_a_manifest_without_vocab_size(arguments):
+    shutil.copytree(FIXTURE / "npy", "out")
+    edit_manifest(lambda manifest: manifest["tokenizer"].pop("vocab_size"))
+    assert "vocab_size" in cli(*arguments, *["out"] * (len(arguments) == 1), code=1).stderr
+
+
+def test_a_long_document_is_shown_by_its_ends(load):
+    lines = reports.token_by_token(load("gpt2"), np.arange(50_000), np.ones(50_000)).splitlines()
+    assert len(lines) == 1004 and "49,000 tokens not shown" in lines[501] and "49999  trained" in lines[-2]
 
 
 def test_inspect():
@@ -135,3 +199,11 @@ def test_version_1_opens():
     loader = pretok.Loader({FIXTURE / "npy": 2, FIXTURE / "arrow": 1}, 4, 3, seed=1)
     loader.load_state_dict(expected["loader_state"])
     assert loader[0].inputs.tolist() == expected["next_inputs"]
+
+
+@pytest.mark.parametrize("format", ["npy", "arrow"])
+def test_version_1_chat_in_datatrove_converts(format):
+    old = pretok.open(FIXTURE / "datatrove-chat")
+    pretok.convert(FIXTURE / "datatrove-chat", "out", format=format, quiet=True)
+    assert not found(FIXTURE / "datatrove-chat") and documents() == [old[0].tolist()]
+    assert pretok.open("out").loss_mask(0).tolist() == old.loss_mask(0).tolist() == [0] * 7 + [1] * 6 + [0]

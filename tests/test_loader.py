@@ -3,14 +3,16 @@ import json
 import os
 import pickle
 import resource
-from collections import Counter
+import sys
+from collections import Counter, deque
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import documents, jsonl, make_texts, run, write
 
 import pretok
-from pretok import ConfigError, Loader
+from pretok import ConfigError, Loader, corpus
 from pretok.sampling import Mixture, permute
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -120,3 +122,22 @@ def test_a_pass_restored_at_its_end_starts_again(in_process):
     steps = len(list(first))
     second.load_state_dict(first.state_dict())
     assert [len(list(second)) for _ in range(2)] == [0, steps]
+
+
+def mappings():
+    return Path("/proc/self/maps").read_text().count(os.getcwd())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("shards", "budget"), [(20, 30), pytest.param(4096, None, marks=pytest.mark.heavy)])
+def test_all_corpora_share_one_budget_of_mappings(shards, budget, monkeypatch):
+    monkeypatch.setattr(corpus, "MAPPED_SHARDS", budget or corpus.MAPPED_SHARDS)
+    monkeypatch.setattr(corpus, "_mapped", deque())
+    run(write("in.jsonl", jsonl(["one two three"] * shards)), format="megatron", shard_tokens=1)
+    for number in range(8):
+        os.symlink("out", f"link{number}")
+    loader = Loader({f"link{number}": 1 for number in range(8)}, 4, 8 * shards)
+    assert (loader[0].inputs == documents()[0]).all()
+    assert mappings() == 2 * corpus.MAPPED_SHARDS
+    del loader
+    assert mappings() == 0

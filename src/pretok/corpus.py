@@ -1,9 +1,11 @@
 """`pretok.open`: an output's documents, memory-mapped."""
 
 import bisect
+import collections
 import functools
 import itertools
 import os
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,11 +15,13 @@ from numpy.typing import NDArray
 from pretok import formats
 from pretok.errors import PretokError
 from pretok.formats.base import Chunk
-from pretok.formats.flat import Flat
 from pretok.manifest import Manifest, Stored, read_manifest
 from pretok.storage import Folder, LocalFolder, folder_at
 
-MAPPED_SHARDS = 4096  # well within the mappings that a process may have; none holds a file descriptor
+Mapped = tuple[list[Chunk], list[int], list[int]]  # a shard's chunks, and the documents and tokens before each
+# Linux allows a process 65,530 mappings, and a shard takes up to three. None holds a file descriptor.
+MAPPED_SHARDS = 8192
+_mapped: collections.deque[tuple["weakref.ref[Corpus]", int]] = collections.deque()  # of all corpora, oldest first
 
 
 def check_sizes(folder: Folder, files: Iterable[Stored]) -> None:
@@ -40,7 +44,7 @@ class Corpus:
         self.dtype, self.vocab_size = np.dtype(manifest.dtype), int(manifest.tokenizer["vocab_size"])
         self._documents = [0, *itertools.accumulate(shard.documents for shard in self.shards)]
         self._tokens = [0, *itertools.accumulate(shard.tokens for shard in self.shards)]
-        self._shard = functools.lru_cache(MAPPED_SHARDS if isinstance(folder, LocalFolder) else 1)(self._map)
+        self._kept: dict[int, Mapped] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Corpus, (self.folder, self.manifest, self.split)
@@ -68,12 +72,8 @@ class Corpus:
 
     def lengths(self) -> Iterator[NDArray[Any]]:
         """The documents' lengths, an array for each stretch of them."""
-        layout = formats.BY_NAME[self.manifest.format]
-        for number, shard in enumerate(self.shards):
-            if isinstance(layout, Flat):  # Its index is enough, which spares fetching a remote shard.
-                yield np.diff(self.folder.map(shard.sidecars[0].path).view(np.int64), prepend=0)
-            else:
-                yield from (np.diff(chunk.ends, prepend=0) for chunk in self._map(number)[0])
+        for shard in self.shards:
+            yield from formats.BY_NAME[self.manifest.format].lengths(self.folder, shard, self.manifest)
 
     def stretches(self, start: int, stop: int) -> Iterator[tuple[Chunk, int, int]]:
         """The chunks that hold a range of the split's tokens, each with its part of the range."""
@@ -86,8 +86,20 @@ class Corpus:
             yield chunks[at], first, last
             start += last - first
 
-    def _map(self, number: int) -> tuple[list[Chunk], list[int], list[int]]:
-        """A shard's chunks, and the documents and tokens before each."""
+    def _shard(self, number: int) -> Mapped:
+        if found := self._kept.get(number):
+            return found
+        if not isinstance(self.folder, LocalFolder):  # A remote shard is held in memory.
+            self._kept.clear()
+        found = self._kept[number] = self._map(number)
+        _mapped.append((weakref.ref(self), number))
+        if len(_mapped) > MAPPED_SHARDS:
+            owner, oldest = _mapped.popleft()
+            if (corpus := owner()) is not None:
+                corpus._kept.pop(oldest, None)
+        return found
+
+    def _map(self, number: int) -> Mapped:
         shard = self.shards[number]
         contents = {file.path: self.folder.map(file.path) for file in shard.files}
         if any(len(contents[file.path]) != file.bytes for file in shard.files):

@@ -52,6 +52,10 @@ class Loader:
         split: str = "train",
         shuffle: bool = True,
     ) -> None:
+        if not isinstance(data, str | os.PathLike | Mapping):
+            raise ConfigError(
+                f"data must be a folder, or a dict of folders and weights, not a {type(data).__name__}"
+            )
         weights = dict(data) if isinstance(data, Mapping) else {data: 1.0}
         if not all(0 <= weight < math.inf for weight in weights.values()) or not any(weights.values()):
             raise ConfigError(f"weights must be positive numbers, not {list(weights.values())}")
@@ -149,7 +153,7 @@ class Loader:
         """Go on from a state, with any world size and batch size."""
         if state.get("version") != STATE_VERSION:
             raise ConfigError(f"this pretok cannot read a loader state of version {state.get('version')}")
-        if state["fingerprint"] != self._fingerprint:
+        if state.get("fingerprint") != self._fingerprint:
             raise ConfigError("the state is of a loader with other data, weights, seq_len, seed or shuffle")
         self._start, self._steps, self._has_iterated = operator.index(state["position"]), 0, False
 

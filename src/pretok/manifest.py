@@ -19,6 +19,8 @@ MANIFEST, SKIPPED, PLAN = "manifest.json", "skipped.jsonl", f"{PRIVATE}/plan.jso
 SPLITS = ("train", "validation")
 SHARD_FILE = re.compile(r"shard-\d{5,}\.(npy|arrow|bin|idx|index|mask|ds(\.index|\.loss|\.metadata)?)")
 Positive = Annotated[int, msgspec.Meta(gt=0)]
+Id = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
+COUNTS = ("read", "written", "empty", "bad", "repaired", "sliced", "truncated", "untrained", "text_bytes")
 
 
 class Stored(Struct):
@@ -72,8 +74,8 @@ class Plan(Struct, kw_only=True):
     format_version: int
     format: str
     dtype: Literal["uint16", "uint32", "int32"]
-    bos_id: int | None  # the id before each document
-    eos_id: int | None  # and the one after it
+    bos_id: Id | None  # the id before each document
+    eos_id: Id | None  # and the one after it
     loss_mask: bool
     settings: dict[str, Any]
     tokenizer: dict[str, Any]
@@ -95,6 +97,44 @@ class Manifest(Plan, kw_only=True):
         yield from self.other_files
 
 
+class _Slicing(Struct):
+    max_run: Positive | None
+
+
+class _Tokenizer(Struct):
+    """What pretok reads of `Plan.tokenizer`. The plan keeps a dict, so that a resume compares all of it."""
+
+    name: str
+    config: dict[str, Any]
+    hub_id: str | None
+    bos_id: Id | None
+    eos_id: Id | None
+    adds_bos: bool
+    vocabulary_sha256: str
+    pattern: Any
+    vocab_size: Positive
+    special_tokens: dict[str, Id]
+    slicing: _Slicing
+
+
+class _Settings(Struct):
+    """Likewise for `Plan.settings`."""
+
+    shard_tokens: Positive
+    bos: bool | None
+    eos: bool | None
+    max_tokens: Positive | None
+    validation: float
+    shuffle: bool
+    seed: int | None
+    chat: dict[str, Any] | None
+
+
+class _Parts(Struct):
+    tokenizer: _Tokenizer
+    settings: _Settings
+
+
 class _Version(Struct):
     """What a manifest of any version has."""
 
@@ -108,7 +148,14 @@ def to_json(value: Any) -> bytes:
 
 
 def from_json(data: bytes, kind: type[Any]) -> Any:
-    return msgspec.convert(json.loads(data), kind)
+    """Raises a ValueError that names the part that is missing or mistyped."""
+    try:
+        given = json.loads(data)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if isinstance(value := msgspec.convert(given, kind), Plan):
+        msgspec.convert(given, _Parts)
+    return value
 
 
 def is_output(folder: Folder) -> bool:
@@ -135,12 +182,16 @@ def read_manifest(folder: Folder) -> Manifest:
         raise PretokError(f"cannot read {folder}/{MANIFEST}: {error}") from None
     if manifest.format not in FORMATS:
         raise PretokError(f"{folder}/{MANIFEST} names the unknown format {manifest.format!r}")
+    if missing := [name for name in COUNTS if name not in manifest.counts]:
+        raise PretokError(f"{folder}/{MANIFEST} is damaged: its counts lack {missing[0]!r}")
+    if not filled(manifest.splits) or manifest.splits.keys() - set(SPLITS):
+        raise PretokError(f"{folder}/{MANIFEST} is damaged: it has no shards, or an unknown split")
     for name, split in manifest.splits.items():
         sums = sum(shard.documents for shard in split.shards), sum(shard.tokens for shard in split.shards)
         if sums != (split.documents, split.tokens):
             raise PretokError(f"{folder}/{MANIFEST} is damaged: the shards of {name} do not add up to its totals")
     for file in manifest.files():
         path = PureWindowsPath(file.path)  # which knows both kinds of slash
-        if path.anchor or ".." in path.parts:
+        if path.anchor or ".." in path.parts or not file.path.isprintable():
             raise PretokError(f"{folder}/{MANIFEST} names {file.path!r}, a path that leaves the folder")
     return manifest

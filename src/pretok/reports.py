@@ -1,6 +1,6 @@
 """What the commands print. Whatever comes from a file or a user is escaped first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pretok.tokenizer.api import Tokenizer
 
 COLOURS = (153, 223, 157, 218, 189, 229)  # pale backgrounds
+SHOWN_TOKENS = 500  # at each end of a long document
 NOTES = {
     "empty": "empty",
     "bad": f"bad (listed in {SKIPPED})",
@@ -34,8 +35,9 @@ def table(rows: Sequence[Sequence[Any]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def _splits_and_records(manifest: Manifest) -> Iterator[str]:
-    for name, split in manifest.splits.items():
+def _splits_and_records(manifest: Manifest, names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        split = manifest.splits[name]
         size = metric(sum(file.bytes for shard in split.shards for file in shard.files), "B")
         counts = (
             plural(split.documents, "document"),
@@ -56,9 +58,11 @@ def summary(folder: Folder, manifest: Manifest, seconds: float | None) -> str:
         else f"Wrote {name} in {duration(seconds)}."
     )
     local = isinstance(folder, LocalFolder)
-    usage = formats.BY_NAME[manifest.format].usage(name if local else "FOLDER", manifest)
+    # A trainer would not expand a leading ~, and would take a leading - for a flag.
+    path = "FOLDER" if not local else folder.name if folder.name[0].isalnum() else folder.url
+    usage = formats.BY_NAME[manifest.format].usage(path, manifest)
     copying = [] if local else ["To train on it, copy it to a local FOLDER."]
-    return "\n".join([outcome, *_splits_and_records(manifest), *copying, usage])
+    return "\n".join([outcome, *_splits_and_records(manifest, manifest.splits), *copying, usage])
 
 
 def dry_run(estimate: "Estimate") -> str:
@@ -74,11 +78,12 @@ def dry_run(estimate: "Estimate") -> str:
     return "\n".join(lines + caution)
 
 
-def statistics(folder: Folder, manifest: Manifest) -> dict[str, Any]:
+def statistics(folder: Folder, manifest: Manifest, only_split: str | None = None) -> dict[str, Any]:
     splits = {}
-    for name, split in manifest.splits.items():
+    for name in [only_split] if only_split else manifest.splits:
+        corpus, split = Corpus(folder, manifest, name), manifest.splits[name]
         counts, shortest, longest = np.zeros(64, np.int64), split.tokens, 0
-        for lengths in Corpus(folder, manifest, name).lengths():
+        for lengths in corpus.lengths():
             counts += np.bincount(np.frexp(lengths)[1], minlength=64)
             shortest, longest = min(shortest, int(lengths.min())), max(longest, int(lengths.max()))
         powers = range(shortest.bit_length(), longest.bit_length() + 1) if longest else ()
@@ -104,7 +109,7 @@ def inspection(manifest: Manifest, facts: dict[str, Any]) -> str:
     heading = "{format} shards of {dtype}; tokenizer {tokenizer}; bos: {bos_id}; eos: {eos_id}".format(**facts)
     lines = [
         printable(heading.replace(": None", ": none")),
-        *_splits_and_records(manifest),
+        *_splits_and_records(manifest, facts["splits"]),
         f"{facts['bytes_per_token']:.2f} bytes of text per token",
     ]
     for name, split in facts["splits"].items():
@@ -129,12 +134,24 @@ def coloured(tokens: Sequence[bytes]) -> str:
 
 
 def token_by_token(tokenizer: "Tokenizer", ids: Any, mask: Any = None) -> str:
+    """A long text is shown by its two ends."""
+    if len(ids) <= 2 * SHOWN_TOKENS:
+        return "\n".join([*_token_lines(tokenizer, ids, mask), plural(len(ids), "token")])
+    first, last = (
+        _token_lines(tokenizer, ids[end], None if mask is None else mask[end])
+        for end in (slice(SHOWN_TOKENS), slice(-SHOWN_TOKENS, None))
+    )
+    gap = f"... {plural(len(ids) - 2 * SHOWN_TOKENS, 'token')} not shown; --json gives every id ..."
+    return "\n".join([*first, gap, *last, plural(len(ids), "token")])
+
+
+def _token_lines(tokenizer: "Tokenizer", ids: Any, mask: Any) -> list[str]:
     tokens = tokenizer.decode_tokens(ids)
     marks = [""] * len(tokens) if mask is None else ["trained  " if trained else "masked   " for trained in mask]
     rows = (
         f'{id_:>8}  {mark}"{shown(token)}"' for id_, token, mark in zip(ids.tolist(), tokens, marks, strict=True)
     )
-    return "\n".join([coloured(tokens), *rows, plural(len(tokens), "token")])
+    return [coloured(tokens), *rows]
 
 
 def merge_trace(tokenizer: "Tokenizer", text: str) -> Iterator[str]:

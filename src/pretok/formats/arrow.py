@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pretok.documents import Documents, from_arrow, to_arrow
 from pretok.formats.base import Chunk, Contents, Format
-from pretok.manifest import Manifest, Plan, Shard, Split, filled, to_json
+from pretok.manifest import SPLITS, Manifest, Plan, Shard, Split, filled, to_json
 from pretok.storage import Folder, checksum
 
 BATCH_TOKENS = 1 << 20
@@ -43,6 +43,14 @@ def _record_batch(documents: Documents) -> pa.RecordBatch:
 
 class Arrow(Format):
     suffix = ".arrow"
+    other_names = (
+        "dataset_dict.json",
+        *(f"{split}/{name}.json" for split in SPLITS for name in ("state", "dataset_info")),
+    )
+    is_globbed = False  # state.json lists the shards, and `datasets` leaves its cache files beside them.
+
+    def disk_bytes(self, tokens: float, documents: float, plan: Plan) -> float:
+        return tokens * (np.dtype(plan.dtype).itemsize + 5 * plan.loss_mask) + 8 * documents
 
     def write(self, folder: Folder, stem: str, batches: Iterable[Documents], tokens: int, plan: Plan) -> Shard:
         documents, writer = 0, None
@@ -55,14 +63,18 @@ class Arrow(Format):
             writer.close()
         return Shard(stem + self.suffix, sink.size, sink.checksum, documents, tokens, [])
 
-    def read(self, contents: Contents, shard: Shard, plan: Plan) -> list[Chunk]:
+    def parse(self, contents: Contents, shard: Shard, plan: Plan) -> list[Chunk]:
+        stream = pa.ipc.open_stream(pa.py_buffer(contents[shard.path]))
+        ids, names = stream.schema.field("input_ids").type, stream.schema.names
+        if ids != pa.list_(pa.from_numpy_dtype(plan.dtype)) or ("labels" in names) != plan.loss_mask:
+            raise ValueError(f"it has {', '.join(names)}, and its ids are a {ids}")
         return [
             Chunk(
                 from_arrow(batch["input_ids"].values, plan.dtype),
                 from_arrow(batch["input_ids"], np.int32, extra=1)[1:],
                 from_arrow(batch["labels"].values, np.int32) if plan.loss_mask else None,
             )
-            for batch in pa.ipc.open_stream(pa.py_buffer(contents[shard.path]))
+            for batch in stream
         ]
 
     def other_files(self, splits: Mapping[str, Split]) -> dict[str, bytes]:
@@ -82,3 +94,6 @@ class Arrow(Format):
 
     def usage(self, folder: str, manifest: Manifest) -> str:
         return f"datasets.load_from_disk({folder!r})['train']"
+
+
+FORMAT = Arrow()
