@@ -167,6 +167,7 @@ NESTED = {
     "recursion": ("chat: &a {train_on: [*a]}", "a value that contains it"),
     "recursive merge": ("chat: &a {<<: *a}", "a value that contains it"),
     "no character": ('seed: "\\U99999999"', "not valid YAML"),
+    "a pasted space": ("seed:\xa01\nshuffle: true", "line 4 has a no-break space"),
     "a bare glob": ("work_dir: *.txt", "put quotes"),
     "a bare variable": ("chat: [${A}/x]", "put quotes"),
     "NUL": ('work_dir: "a\\0"', "work_dir: .* cannot hold"),

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -116,16 +117,24 @@ def _parse(data: str | bytes, origin: str) -> Any:
     try:
         return yaml.load(data, _Loader)
     except yaml.MarkedYAMLError as error:
-        mark: Any = error.problem_mark
-        line = f", line {mark.line + 1}" if mark else ""
-        near = mark.buffer[max(mark.pointer - 2, 0) : mark.pointer + 1] if mark and mark.buffer else ""
-        is_bare = not isinstance(error, _Refusal) and ("*" in near or "${" in near)
-        hint = "; put quotes around a value that starts with * or holds ${NAME}" if is_bare else ""
-        raise ConfigError(f"{origin}{line}: not valid YAML: {error.problem}{hint}") from None
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{origin}{line}: not valid YAML: {error.problem}{_hint(error)}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{origin}, byte {error.position}: {error.reason}; save the config as UTF-8") from None
     except (ValueError, OverflowError) as error:  # An escape, such as "\U99999999", that is no character.
         raise ConfigError(f"{origin}: not valid YAML: {error}") from None
+
+
+def _hint(error: yaml.MarkedYAMLError) -> str:
+    """The usual cause of a syntax error, if the text shows one."""
+    mark: Any = error.problem_mark
+    if isinstance(error, _Refusal) or not mark:
+        return ""
+    if space := re.search(r"(?m)(?:^ *-?|:)\xa0", mark.buffer):
+        line = mark.buffer.count("\n", 0, space.end()) + 1
+        return f"; line {line} has a no-break space, which must be an ordinary one"
+    near = mark.buffer[max(mark.pointer - 2, 0) : mark.pointer + 1]
+    return "; put quotes around a value that starts with * or holds ${NAME}" if "*" in near or "${" in near else ""
 
 
 def _read_file(path: str) -> dict[str, Any]:
