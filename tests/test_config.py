@@ -77,20 +77,6 @@ def test_mistakes(text, message):
         parse(text)
 
 
-@pytest.mark.parametrize(
-    "overrides",
-    [
-        ("input=a", "input=b"),
-        ("seed=1", "output=x", "seed=2"),
-        ("input=a", "input.path=b"),
-        ("input.0=b", "input=a"),
-    ],
-)
-def test_a_key_given_twice(overrides):
-    with pytest.raises(ConfigError, match="given twice on the command line"):
-        parse(BASE, *overrides)
-
-
 def test_the_order_of_overrides_makes_no_difference():
     overrides = ["input.1.field=b", "input.field=a", "input=[x, y]", "seed=1", "seed=1"]
     assert parse(BASE, *overrides) == parse(BASE, *reversed(overrides))

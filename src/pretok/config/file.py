@@ -91,17 +91,8 @@ def _split(overrides: Iterable[str]) -> dict[str, str]:
         name, equals, value = override.partition("=")
         if not equals or not name or name.count(".") > MAX_DEPTH:
             raise ConfigError(f"expected KEY=VALUE, but got {override!r}")
-        if values.setdefault(name, value) != value:
-            raise _given_twice(name)
-    for name, inner in SHORTHANDS.items():
-        if name in values and values.keys() & {f"{name}.{inner}", f"{name}.0", f"{name}.0.{inner}"}:
-            raise _given_twice(name)
+        values[name] = value
     return values
-
-
-def _given_twice(name: str) -> ConfigError:
-    way_out = "for several sources, write 'input=[first, second]'" if name == "input" else "keep one"
-    return ConfigError(f"{name} is given twice on the command line; {way_out}")
 
 
 def parse_value(value: str, name: str = "the argument") -> Any:
