@@ -3,14 +3,18 @@
 import contextlib
 import os
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import loopback_ray
 import psutil
 import pytest
 from helpers import cli, command, contents
+from ray_calls import Idle, node_id
 from test_cluster import objects
 from test_resume import wait_for
+
+from pretok.pipeline.cluster import Ray
 
 JOB = os.environ["JOB"].split()
 
@@ -47,6 +51,14 @@ def test_overwrite(cluster):
     shutil.copytree("shuffled", "out")
     cli(*JOB, "output=out", f"ray={cluster.address}", "--overwrite")
     assert_same_as("plain")
+
+
+def test_shard_writers_are_spread(cluster):
+    executor, job = Ray(cluster.address), Idle()
+    with contextlib.closing(executor):
+        executor.start(job)
+        nodes = Counter(executor.submit(node_id).result() for _ in range(12))
+    assert len(nodes) == 2 and min(nodes.values()) >= 4
 
 
 def test_a_worker_is_killed(cluster):

@@ -106,7 +106,8 @@ def test_ray(job):
     scenarios.append(Path(__file__).with_name("ray_scenarios.py"))
     cli(*job, "output=plain")
     cli(*job, "output=shuffled", "shuffle=true")
-    environment = os.environ | {"PYTHONPATH": str(scripts), "JOB": " ".join(job), "JOB_FOLDER": os.getcwd()}
+    path = os.pathsep.join(map(str, [scripts, Path(__file__).parent, Path(pretok.__file__).parents[1]]))
+    environment = os.environ | {"PYTHONPATH": path, "JOB": " ".join(job), "JOB_FOLDER": os.getcwd()}
     subprocess.run(
         [sys.executable, scripts / "loopback_ray.py", *scenarios], env=environment, check=True, timeout=900
     )
