@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -24,6 +25,7 @@ from pretok import ConfigError, PretokError, cache, locks
 from pretok.cli import commands
 from pretok.config import check_config
 from pretok.pipeline import running, trial
+from pretok.storage import folder_at
 
 pytestmark = pytest.mark.usefixtures("in_process", "small_tasks")
 OLD, NEW = make_texts(200, seed=1), make_texts(150, seed=2)
@@ -252,6 +254,22 @@ def test_the_dry_run_refuses_what_the_run_does():
     assert_refused("starts no cluster|needs the 'ray' extra", "in.jsonl", "new", ray="local")
     with locks.lock(Path("out/.pretok/lock")):
         assert_refused("another run is writing", "in.jsonl", overwrite=True)
+
+
+def test_skipped_records_of_an_unfinished_run():
+    with pytest.raises(PretokError, match="cut short"):
+        run(write("in.jsonl", jsonl(OLD[:9]) + b"bad\n" + jsonl(OLD) + b'{"text": "cut'), on_error="skip")
+    assert_refused("made with on_error=skip", "in.jsonl")
+    run(write("in.jsonl", jsonl(OLD)))
+    assert decoded() == OLD
+
+
+def test_overwrite_on_a_remote_filesystem_that_renames(old):
+    url = f"memory://{uuid.uuid4().hex}"
+    run("old.jsonl", url, work_dir="work", **SMALL)
+    run("new.jsonl", url, overwrite=True, work_dir="work")
+    pretok.convert(url, "back")
+    assert decoded("back") == NEW and len(folder_at(url).list("train")) == 2
 
 
 def test_a_file_that_one_source_lists_twice(monkeypatch):

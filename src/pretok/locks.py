@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import logging
 import os
 import threading
 import time
@@ -10,6 +11,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+log = logging.getLogger(__name__)
 NO_FLOCK = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # NFS without its lock daemon; Lustre with `noflock`
 HEARTBEAT_SECONDS = 1.0
 MISSED_HEARTBEATS = 15  # after which a holder counts as dead
@@ -57,8 +59,10 @@ def _take(descriptor: int, path: Path) -> bool:
 def _wait_for_silence(path: Path) -> None:
     """Watching for a change needs no process ids and no clocks, which mean nothing on another machine."""
     with contextlib.suppress(FileNotFoundError):
-        last = path.read_bytes()
-        for _ in range(MISSED_HEARTBEATS if last else 0):
+        if not (last := path.read_bytes()):
+            return
+        log.info("This filesystem has no locks. Waiting to see whether the last run still lives.")
+        for _ in range(MISSED_HEARTBEATS):
             time.sleep(HEARTBEAT_SECONDS)
             if path.read_bytes() != last:
                 raise Locked

@@ -35,7 +35,9 @@ def check_unfinished(job: Job, files: list[File], scheduler: Scheduler) -> Earli
     resume.check_settings(job, claimed)
     if outputs.read_plan(job.work, outputs.WORK_PLAN) == claimed:
         finished = {split: finished_shards(job, split) for split in job.splits}
-        return Earlier(claimed, finished, resume.check_inputs(job, claimed, files, finished, scheduler))
+        kept = resume.check_inputs(job, claimed, files, finished, scheduler)
+        resume.check_on_error(job, kept)
+        return Earlier(claimed, finished, kept)
     if claimed.inputs != job.plan.inputs:
         raise ConfigError(f"{job.output} was begun with other input, in another work_dir\n{resume.WAYS_OUT}")
     return Earlier(claimed, {split: [] for split in job.splits}, is_lost=True)

@@ -79,11 +79,15 @@ def _refusal(job: Job, difference: str) -> PretokError:
     return ConfigError(f"{job.output} holds shards of other input: {difference}\n{WAYS_OUT}")
 
 
+def _skipping_refusal(job: Job) -> PretokError:
+    return ConfigError(f"{job.output} was made with on_error=skip, and skipped records\n{WAYS_OUT}")
+
+
 def check_finished(job: Job, old: Manifest, files: list[File], scheduler: Scheduler) -> None:
     """A finished output stands if its input is the same, even where a file was touched or copied."""
     check_settings(job, old)
     if old.counts["bad"] and job.config.on_error == "fail":
-        raise ConfigError(f"{job.output} was made with on_error=skip, and skipped records\n{WAYS_OUT}")
+        raise _skipping_refusal(job)
     if old.inputs == job.plan.inputs:
         return
     before = files_of(old)
@@ -185,12 +189,23 @@ def check_inputs(
     return Kept(kept, shuffle=bool(usage.done) or is_same)
 
 
+def _is_stale(name: str, kept: Kept) -> bool:
+    key, _, number = name.partition(".")[0].partition("-")
+    is_stale_part = len(key) == 32 and number and int(number) >= kept.parts.get(key, 0)
+    return bool(is_stale_part) or (key == "shuffle" and not kept.shuffle)
+
+
+def check_on_error(job: Job, kept: Kept | None) -> None:
+    """Refuse to go on from parts that skipped records, unless max_tokens may cut the input before them."""
+    if job.config.on_error == "fail" and not job.config.max_tokens:
+        lists = (name for name in job.work.names() if name.endswith(f".{SKIPPED_SUFFIX}"))
+        if any(not (kept and _is_stale(name, kept)) for name in lists):
+            raise _skipping_refusal(job)
+
+
 def forget_all_but(work: Work, kept: Kept) -> None:
-    for name in list(work.names()):
-        key, _, number = name.partition(".")[0].partition("-")
-        is_stale_part = len(key) == 32 and number and int(number) >= kept.parts.get(key, 0)
-        if is_stale_part or (key == "shuffle" and not kept.shuffle):
-            work.remove(name)
+    for name in [name for name in work.names() if _is_stale(name, kept)]:
+        work.remove(name)
     work.sync()
 
 
