@@ -1,6 +1,8 @@
+import importlib
 import json
 import random
 
+import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -129,3 +131,139 @@ def test_the_mask_survives_shuffling_converting_and_loading():
 def test_train_on_takes_sharegpts_names_and_doubts_others(capsys):
     chat(write("in.jsonl", jsonl([HELLO], "messages")), chat={"train_on": ["human, gpt", "sytsem"]})
     assert pretok.open("out").loss_mask(0)[1:-1].all() and "did you mean 'system'" in capsys.readouterr().err
+
+
+USER, ANSWER = HELLO
+SYSTEM = {"role": "system", "content": "Be brief."}
+CALL = [{"type": "function", "function": {"name": "f", "arguments": "{}"}}]
+
+
+def saved(method, path, **options):
+    def save(rows):
+        getattr(datasets.Dataset.from_list(rows), method)(path, **options)
+        return path
+
+    return save
+
+
+CONTAINERS = {
+    "jsonl": lambda rows: write("in.jsonl", "\n".join(map(json.dumps, rows))),
+    "json": lambda rows: write("in.json", json.dumps(rows)),
+    "parquet": saved("to_parquet", "in.parquet"),
+    "arrow": saved("save_to_disk", "saved"),
+    "dataset": datasets.Dataset.from_list,
+    "iterable": lambda rows: datasets.Dataset.from_list(rows).to_iterable_dataset(),
+}
+
+
+def assert_holds(load, *expected):
+    corpus = pretok.open("out")
+    assert [(corpus[n].tolist(), corpus.loss_mask(n).tolist()) for n in range(len(corpus))] == [
+        tuple(each.tolist() for each in load("llama3.1").encode_chat(messages)) for messages in expected
+    ]
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_a_record_is_kept_whole_or_is_bad(load, container):
+    rows = [
+        {"system": SYSTEM["content"]},
+        {"system": SYSTEM["content"], "messages": [SYSTEM, *HELLO]},
+        {"system": "", "tools": [], "messages": [USER, {**ANSWER, "id": "7", "tool_calls": []}]},
+        {"messages": [*HELLO, USER, {**ANSWER, "weight": 0}]},
+        {"system": "Be long.", "messages": [SYSTEM, *HELLO]},
+        {"tools": CALL},
+        {"messages": [USER, {"role": "assistant", "content": "", "tool_calls": CALL}]},
+        {"messages": [USER, {**ANSWER, "reasoning_content": "Hm."}]},
+    ]
+    given = CONTAINERS[container]([{"messages": HELLO, "system": None, "tools": None, **row} for row in rows])
+    assert chat(given, on_error="skip")["counts"]["bad"] == 4
+    assert_holds(load, [SYSTEM, *HELLO], [SYSTEM, *HELLO], HELLO, [*HELLO, USER, {**ANSWER, "masked": True}])
+    if container == "parquet":
+        cli("verify", "out", "--source")
+
+
+@pytest.mark.parametrize("container", ["jsonl", "parquet"])
+def test_fields_beside_nested_messages(load, container):
+    path = CONTAINERS[container]([{"body": {"messages": HELLO, "system": SYSTEM["content"], "n": 1}}])
+    chat({"path": path, "field": "body.messages"})
+    assert_holds(load, [SYSTEM, *HELLO])
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [
+        datasets.List(datasets.Json()),
+        datasets.Json(),
+        datasets.List({"role": datasets.Value("string"), "content": datasets.Json()}),
+        datasets.Value("string"),
+    ],
+)
+def test_messages_stored_as_json(load, feature):
+    column = [json.dumps(HELLO) if isinstance(feature, datasets.Value) else HELLO]
+    dataset = datasets.Dataset.from_dict({"messages": column}, datasets.Features(messages=feature))
+    dataset.to_parquet("in.parquet")
+    chat([dataset, dataset.to_iterable_dataset(), "in.parquet", write("in.jsonl", jsonl(column, "messages"))])
+    assert_holds(load, *[HELLO] * 4)
+
+
+@pytest.mark.parametrize(
+    ("answer", "trained"),
+    [
+        *(({**ANSWER, "role": role}, True) for role in ("model", "Assistant", " GPT ")),
+        ({"from": "gpt", "role": "assistant", "value": "Hello", "content": "", "weight": 1.0}, True),
+        ({**ANSWER, "name": "", "toolCalls": "[]", "finish_reason": "stop", "train": None}, True),
+        *(({**ANSWER, key: False}, False) for key in ("train", "trainable", "training", "loss")),
+        ({**ANSWER, "weight": 0, "masked": True}, False),
+    ],
+)
+def test_spellings(load, answer, trained):
+    ids, mask = load("llama3.1").encode_chat([USER, answer])
+    assert (ids.tolist(), mask.any()) == (load("llama3.1").encode_chat(HELLO)[0].tolist(), trained)
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ({"role": "assistant", "content": None, "function_call": CALL[0]}, "has 'function_call'"),
+        *(({**ANSWER, key: "x"}, f"has '{key}'") for key in ("thinking", "name", "images", "toolCalls")),
+        ({"from": "function_call", "value": "{}", "weight": 1}, "is a 'function_call'"),
+        ({**ANSWER, "role": "asistant"}, "has the unknown role 'asistant'"),
+        ({**ANSWER, "value": "Bye"}, "has 'content' and 'value', which differ"),
+        ({**ANSWER, "from": "human"}, "has 'role' and 'from', which differ"),
+        ({**ANSWER, "weight": 0.5}, "has 'weight': 0.5"),
+        ({**ANSWER, "train": "false"}, "has 'train': 'false'"),
+        ({**ANSWER, "weight": 1, "masked": True}, "is marked both"),
+    ],
+)
+def test_what_a_format_cannot_hold(load, answer, cause):
+    with pytest.raises(ValueError, match=f"message 2 {cause}"):
+        load("llama3.1").encode_chat([USER, answer])
+
+
+def test_roles_of_ones_own(load):
+    messages = [{"role": "Narrator", "content": "a", "masked": True}, {"role": "Critic", "content": "b"}]
+    ids, mask = load("zhinao").encode_chat(messages, train_on=["Critic"])
+    assert load("zhinao").decode(ids[mask == 1]) == "<|im_start|>Critic\nb<|im_end|>\n"
+
+
+@pytest.mark.parametrize(("preset", "package"), [("llama3.1", "llama3"), ("llama4", "llama4")])
+def test_a_tools_result_is_laid_out_as_by_meta(load, preset, package):
+    from llama_models.datatypes import RawMessage, ToolPromptFormat
+
+    tokenizer = importlib.import_module(f"llama_models.{package}.tokenizer").Tokenizer.get_instance()
+    theirs = pytest.importorskip(f"llama_models.{package}.chat_format").ChatFormat(tokenizer)
+    expected, _ = theirs.encode_message(RawMessage(role="tool", content="42"), ToolPromptFormat.json)
+    assert load(preset).encode_chat([{"role": "tool", "content": "42"}])[0][1:-1].tolist() == expected
+
+
+@pytest.mark.parametrize("role", ["tool", "ipython", "observation"])
+def test_a_tools_result(load, role):
+    for name, end in {
+        "llama3": "ipython<|end_header_id|>\n\n42<|eot_id|>",
+        "llama4": "ipython<|header_end|>\n\n42<|eom|>",
+        "zhinao": "tool\n42<|im_end|>\n",
+    }.items():
+        ids, mask = load(name).encode_chat(
+            [{"role": role, "content": "42", "tool_call_id": "1"}], train_on=["tool"]
+        )
+        assert load(name).decode(ids[mask == 1]).endswith(end)

@@ -8,6 +8,8 @@ import json
 import lzma
 import os
 import sys
+import tarfile
+import zipfile
 from pathlib import Path
 
 import datasets
@@ -17,7 +19,7 @@ import pytest
 from helpers import AWKWARD, cli, decoded, jsonl, make_texts, run, write, write_arrow, write_parquet
 
 from pretok import ConfigError, PretokError
-from pretok.sources import files, json_records, streams
+from pretok.sources import columnar, files, json_array, json_records, streams
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -190,6 +192,7 @@ def test_a_bad_file_fails_even_when_skipping(name):
         lambda text: write("a.txt", text),
         lambda text: write("a.jsonl", jsonl(["a", text, "b"])),
         lambda text: write("a.jsonl.gz", gzip.compress(jsonl([text]))),
+        lambda text: write("a.json", json.dumps([{"text": text}])),
         lambda text: write("a.csv", f"text\n{text}"),
         lambda text: write_parquet("a.parquet", [text]),
     ],
@@ -198,12 +201,6 @@ def test_the_limit_on_a_document(make, monkeypatch):
     monkeypatch.setattr(files, "MAX_DOCUMENT_BYTES", 50_000)
     with pytest.raises(PretokError, match=r"over the limit .* `separator`"):
         run(make("word " * 200_000), on_error="skip")
-
-
-def test_the_limit_on_a_json_array(monkeypatch):
-    monkeypatch.setattr(json_records, "MAX_ARRAY_BYTES", 100)
-    with pytest.raises(PretokError, match="save it as JSON Lines"):
-        run(SAME_CORPUS["json array"]())
 
 
 def test_dataset_objects():
@@ -239,6 +236,17 @@ def test_a_record_is_a_line_even_where_the_counts_agree(in_process):
         ("a.csv", "id,text\n1, a\n2, c\n", {}, [" a", " c"]),
         ("a.txt", "a\n---\nb\n---", {"separator": "\n---\n"}, ["a", "b"]),
         ("a.txt", "a\fb", {"separator": "\\f"}, ["a", "b"]),
+        ("a.txt", "End with <|endoftext|>\n<s>x</s>\n<s>y</s>", {}, ["End with <|endoftext|>\n<s>x</s>\n<s>y</s>"]),
+        ("a.txt", "a\n<|endoftext|>\nb", {"separator": "<|endoftext|>"}, ["a\n", "\nb"]),
+        ("a.txt", "a\n<|endoftext|>\nb", {"separator": "\\0"}, ["a\n<|endoftext|>\nb"]),
+        ("a.txt", "PAR1 BZh9 PK ustar", {}, ["PAR1 BZh9 PK ustar"]),
+        ("a.csv", ",kind,text\n0,image,foo\n1,text,bar\n", {}, ["foo", "bar"]),
+        ("a.csv", '"first\nname",text\na,b\n', {}, ["b"]),
+        ("a.csv", 'text;"long\ntext\nname"\na;b\n', {}, ["a"]),
+        ("a.csv", 'id,"full\r\ntext"\r\n1,b\r\n', {"field": "full\ntext"}, ["b"]),
+        ("a.csv", "sep=;\r\ntext\r\na, b\r\n", {}, ["a, b"]),
+        ("a.csv", '\ufeff"sep=^"\nid^text\n1^a, b\n', {}, ["a, b"]),
+        ("a.csv", "Made on Jan 4, 2027\n\nid,text,more\n1,a,b\n", {}, ["a"]),
         ("notice.2024.jsonl", jsonl("a"), {}, ["a"]),
     ],
 )
@@ -257,9 +265,110 @@ def test_files_as_people_write_them(name, data, keys, expected):
         ("a.jsonl", '{"text": "a"}\n{"score": NaN, "text": "hal', {}, "line 2: .* cut short"),
         ("a.jsonl", '{"text": "a"}\n{"text": "hal\0\0\0', {}, "line 2: .* cut short"),
         ("a.jsonl", gzip.compress(jsonl("ab")), {}, "is compressed"),
+        ("a.txt", "a\r\n<|endoftext|>\r\nb", {}, "line 2: .* set `separator` to '<.endoftext.>'"),
+        ("a.txt", "a.<|end_of_text|>\nb.<|end_of_text|>", {}, "line 2: .* `separator`"),
+        ("a.txt", "a\n </s>\nb", {}, "line 2: </s> seems to divide"),
+        ("a.txt", "some text".encode("utf-16-le"), {}, "utf-16-le, not UTF-8"),
+        ("a.csv", ",kind,body\n0,image,foo\n1,text,bar\n", {}, "no field 'text' .its fields: '', 'kind', 'body'"),
+        ("a.csv", ",body\n0,text\n1,bar\n", {}, "no field 'text'"),
+        ("a.csv", "body\nfoo\ntext\nbar\n", {}, "no field 'text'"),
+        ("a.csv", "kind,body\n0,text,foo\n1,image,bar\n", {}, "no field 'text'"),
+        ("a.csv", "id;body\n1;a, text, b\n2;c, d, e\n", {}, "no field 'text' .its fields: 'id', 'body'"),
+        ("a.csv", 'id,body\n1,"a\ntext\nb"\n', {}, "no field 'text'"),
+        ("a.csv", 'text,"note\na,b\n', {}, "line 1: a quote is not closed"),
+        ("a.json", '[{"text": "a"}]\n[{"text": "b"}]', {}, "line 2: .*more follows the array"),
+        ("a.json", '[{"text": "a"},\n{"text": "b"}', {}, "line 2: .*cut short"),
+        ("a.json", b'[{"text": "a"},\n{"text": "\xff"}]', {}, "line 2: not UTF-8"),
         ("a.txt", "a\rb\r", {"separator": "\n"}, "carriage return"),
     ],
 )
 def test_what_skipping_must_not_hide(name, data, keys, message):
     with pytest.raises(PretokError, match=message):
         run({"path": write(name, data), **keys}, on_error="skip")
+
+
+def tar(data):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        archive.add(write("inner.txt", data))
+    return file.getvalue()
+
+
+def zipped(data):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("inner.txt", data)
+    return file.getvalue()
+
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl", "a.json", "a.csv", "a.parquet", "a.arrow", "a.jsonl.gz"])
+@pytest.mark.parametrize(
+    ("make", "cause"), [(str, "Git LFS pointer"), (tar, "tar archive"), (zipped, "zip archive")]
+)
+def test_a_file_of_another_kind_is_named(name, make, cause):
+    with pytest.raises(PretokError, match=f"{name}.*{cause}"):
+        run(write(name, make(POINTER)), on_error="skip")
+
+
+@pytest.mark.parametrize("encoding", [None, "latin-1"])
+def test_a_compressed_tar_is_named(encoding):
+    with pytest.raises(PretokError, match="tar archive"):
+        run({"path": write("a.xz", lzma.compress(tar("text"))), "type": "text", "encoding": encoding})
+
+
+def as_parquet(rows):
+    pq.write_table(pa.Table.from_pylist(rows), "a.parquet")
+    return {"path": "a.parquet"}
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda rows: {"path": write("a.jsonl", "\n".join(map(json.dumps, rows)))},
+        lambda rows: {"path": write("a.json", json.dumps(rows))},
+        as_parquet,
+        lambda rows: {"dataset": datasets.Dataset.from_list(rows)},
+        lambda rows: {"dataset": datasets.Dataset.from_list(rows).to_iterable_dataset()},
+    ],
+)
+def test_a_dotted_field_must_name_one_thing(save):
+    run({**save([{"a.b": "dotted", "a": {"c": "other"}}]), "field": "a.b"})
+    assert decoded() == ["dotted"]
+    with pytest.raises(PretokError, match="names both"):
+        run({**save([{"a.b": "dotted", "a": {"b": "nested"}}]), "field": "a.b"}, "both")
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 1000])
+def test_an_array_is_the_same_wherever_its_blocks_end(size):
+    def items(data):
+        return list(json_array.array_items(data[at : at + size] for at in range(0, len(data), size)))
+
+    given = [-1.5e-300, {"a": ["😀\\" * 30 + '"', None, -float("inf")]}, "],[" * 20, 1234567, [], True]
+    for options in ({}, {"ensure_ascii": False, "indent": 40}):
+        assert items(json.dumps(given, **options).encode()) == given
+    assert items(b" [ ] ") == []
+    with pytest.raises(files.BadFile, match="column 13") as raised:
+        items(b'[1,\n22, {"a": 1 "b": 2}]')
+    assert raised.value.place == 2
+
+
+def test_a_fault_in_an_array_is_found_without_reading_on():
+    blocks = iter([b'[{"a": 1 "text": "a long enough text"},', b"1]"])
+    with pytest.raises(files.BadFile, match="invalid JSON"):
+        list(json_array.array_items(blocks))
+    assert list(blocks) == [b"1]"]
+
+
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.dictionary(pa.int32(), pa.string()), "chat", "records"])
+def test_batches_stay_small_when_long_rows_follow_short_ones(kind):
+    texts = ["a", None] * 300 + ["b" * (1 << 20)] * 8
+    if kind == "records":
+        batches = json_records.record_batches(({"a": text} for text in texts), "a", False)
+    else:
+        column = pa.array([[{"content": text}] for text in texts]) if kind == "chat" else pa.array(texts, kind)
+        batches = columnar.to_batches([(pa.record_batch({"a": column}), 1)], "a", kind == "chat")
+    batches = list(batches)
+    assert [place for batch in batches for place in batch.places] == list(range(1, 609))
+    for batch in batches:  # The whole buffer counts, since a slice keeps it alive.
+        assert len(str(batch.values) if kind == "chat" else batch.values.data) < 2 * files.BATCH_BYTES

@@ -6,42 +6,61 @@ import mmap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pretok.config import Source
-from pretok.documents import Texts, holds_text
-from pretok.sources.files import BATCH_BYTES, BadFile, Batch, File, Span, no_field
+from pretok.documents import Texts, from_arrow, holds_text, offsets_of, steps
+from pretok.sources.files import BATCH_BYTES, BadFile, Batch, File, Span, no_field, two_fields
 from pretok.sources.streams import REMOTE_READ, open_file
+from pretok.tokenizer.messages import matters_beside, with_fields
 
 MOST_ROWS = 1 << 15
 CHAT_ROWS = 512
+VIEW = np.dtype([("length", np.int32), ("rest", "V12")])  # an item of a string_view array
 FILE_MAGIC = b"ARROW1"
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-def field_path(schema: pa.Schema, field: str, chat: bool) -> list[str]:
-    """The names that lead to a field, which must be of a type that can hold what is wanted."""
-    path, kind = [field] if field in schema.names else field.split("."), pa.struct(schema)
-    for name in path:
-        names = [child.name for child in kind] if pa.types.is_struct(kind) else []
-        if name not in names:
+def _children(kind: pa.DataType) -> list[str]:
+    return [child.name for child in kind] if pa.types.is_struct(kind) else []
+
+
+def _nests(kind: pa.DataType, path: list[str]) -> bool:
+    return not path or (_children(kind).count(path[0]) == 1 and _nests(kind[path[0]].type, path[1:]))
+
+
+def field_paths(schema: pa.Schema, field: str, chat: bool) -> list[list[str]]:
+    """The names that lead to a field, and for chat those that lead to each field beside it that matters."""
+    path, kind, beside = field.split("."), pa.struct(schema), []
+    if len(path) > 1 and field in schema.names:
+        if _nests(kind, path):
+            raise BadFile(two_fields(field))
+        path = [field]
+    for depth, name in enumerate(path):
+        if name not in (names := _children(kind)):
             raise BadFile(no_field(field, names or schema.names))
-        if names.count(name) > 1:
-            raise BadFile(f"several fields are named {field!r}")
+        others = [other for other in names if chat and other != name and matters_beside(other)]
+        for each in (name, *others):
+            if names.count(each) > 1:
+                raise BadFile(f"several fields are named {each!r}")
+        beside += [[*path[:depth], other] for other in others]
         kind = kind[name].type
     listed = hasattr(kind, "value_field")
-    if chat and not (listed or kind == pa.null()):
+    if chat and not (listed or holds_text(kind) or isinstance(kind, pa.JsonType)):
         raise BadFile(f"{field!r} holds {kind}, not lists of messages")
     if not chat and not holds_text(kind):
         raise BadFile(
             f"{field!r} holds {kind}, not text" + ("; for conversations, set `chat: true`" if listed else "")
         )
-    return path
+    return [path, *beside]
 
 
 def wanted_columns(schema: pa.Schema, field: str, chat: bool) -> list[str]:
     """The columns that `to_batches` needs, with dots between nested names."""
-    return [".".join(field_path(schema, field, chat))]
+    return [".".join(path) for path in field_paths(schema, field, chat)]
 
 
 def to_batches(tables: Iterable[tuple[pa.RecordBatch, float]], field: str, chat: bool) -> Iterator[Batch]:
@@ -49,18 +68,71 @@ def to_batches(tables: Iterable[tuple[pa.RecordBatch, float]], field: str, chat:
     done, schema = 0, None
     for table, stored in tables:
         if table.schema != schema:
-            path = field_path(schema := table.schema, field, chat)
-        column = table.column(path[0])
-        for name in path[1:]:
-            column = column.flatten()[column.type.get_field_index(name)]
-        # Casting a dictionary or a view copies its text, so that happens a few rows at a time.
-        rows = CHAT_ROWS if chat else 256 if pa.types.is_dictionary(column.type) else MOST_ROWS
-        for start in range(0, len(column), rows):
-            some = column.slice(start, rows)
-            pieces: Iterable[Any] = [some.to_pylist()] if chat else Texts.from_arrow(some).steps(BATCH_BYTES)
-            for values in pieces:
+            paths = field_paths(schema := table.schema, field, chat)
+        columns = [_column(table, path) for path in paths]
+        rows, names = CHAT_ROWS if chat else MOST_ROWS, [path[-1] for path in paths[1:]]
+        for start in range(0, len(table), rows):
+            some = [column.slice(start, rows) for column in columns]
+            for values in _conversations(some, names) if chat else _texts(some[0]):
                 places = range(done + 1, (done := done + len(values)) + 1)
-                yield Batch(values, places, done, stored * len(values) / len(column))
+                yield Batch(values, places, done, stored * len(values) / len(table))
+
+
+def _column(table: pa.RecordBatch, path: list[str]) -> pa.Array:
+    column = table.column(path[0])
+    for name in path[1:]:
+        column = column.flatten()[column.type.get_field_index(name)]
+    return column
+
+
+def _texts(column: pa.Array) -> Iterator[Texts]:
+    """The text of a dictionary or a view has to be copied, so it is measured first and copied a batch at a time."""
+    if pa.types.is_dictionary(column.type) or column.type in (pa.string_view(), pa.binary_view()):
+        ranges = steps(offsets_of(_lengths(column)), BATCH_BYTES)
+        return (Texts.from_arrow(column[first:last]) for first, last in ranges)
+    return Texts.from_arrow(column).steps(BATCH_BYTES)
+
+
+def _lengths(column: pa.Array) -> NDArray[Any]:
+    """The bytes of text in each row. For a null, it may be any number that is not negative."""
+    if pa.types.is_dictionary(column.type):
+        indices = from_arrow(column.indices.cast(pa.int64()), np.int64)
+        return np.append(_lengths(column.dictionary), 0).take(indices, mode="clip")
+    if len(column) and column.type in (pa.string_view(), pa.binary_view()):
+        return from_arrow(column, VIEW)["length"].clip(0)
+    return Texts.from_arrow(column).lengths
+
+
+def _conversations(columns: list[pa.Array], names: list[str]) -> Iterator[list[Any]]:
+    """From the column of messages and the named ones beside it. Rows are halved until they fit in a batch."""
+    if (half := len(columns[0]) // 2) and sum(column.nbytes for column in columns) > BATCH_BYTES:
+        yield from _conversations([column[:half] for column in columns], names)
+        yield from _conversations([column[half:] for column in columns], names)
+        return
+    messages, *beside = (_decode_json(column.to_pylist(), column.type) for column in columns)
+    if beside:
+        rows = zip(messages, *beside, strict=True)
+        messages = [with_fields(first, list(zip(names, rest, strict=True))) for first, *rest in rows]
+    yield messages
+
+
+def _holds_json(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.JsonType) or any(_holds_json(kind.field(n).type) for n in range(kind.num_fields))
+
+
+def _decode_json(values: list[Any], kind: pa.DataType) -> list[Any]:
+    """`datasets` gives the JSON type to any part of a record whose shape varies, and Arrow leaves it as text."""
+
+    def decode(value: Any, kind: pa.DataType) -> Any:
+        if value is None:
+            return None
+        if isinstance(kind, pa.JsonType):
+            return msgspec.json.decode(value)
+        if pa.types.is_struct(kind):
+            return {name: decode(item, kind[name].type) for name, item in value.items()}
+        return [decode(item, kind.value_type) for item in value] if hasattr(kind, "value_field") else value
+
+    return [decode(value, kind) for value in values] if _holds_json(kind) else values
 
 
 class _ArrowFile:
@@ -112,14 +184,14 @@ def read_arrow(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
 
     def checked(table: pa.RecordBatch) -> pa.RecordBatch:
         """Offsets come straight from the file, and the kernels trust them."""
-        column = table.select(field_path(table.schema, field, chat)[:1])
-        column.validate()
-        return column
+        columns = table.select(list({path[0]: None for path in field_paths(table.schema, field, chat)}))
+        columns.validate()
+        return columns
 
     def local() -> Iterator[tuple[pa.RecordBatch, float]]:
         with open_file(file):
             arrow = _arrow_file(file)
-            field_path(arrow.reader.schema, field, chat)
+            field_paths(arrow.reader.schema, field, chat)
             # The span takes its share of the batches, and of the rows of a batch that it shares.
             start, stop = span.start * arrow.count, span.end * arrow.count
             for number in range(start // file.size, -(-stop // file.size)):
@@ -144,4 +216,7 @@ def read_arrow(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
             opened.seek(file.size - len(END_OF_STREAM))
             _check_stream_end(opened.read(), unread)
 
-    return to_batches(remote() if file.is_remote else local(), field, chat)
+    for batch in to_batches(remote() if file.is_remote else local(), field, chat):
+        yield batch
+        if not file.is_remote:  # One record batch may be most of the file.
+            _arrow_file(file).release()

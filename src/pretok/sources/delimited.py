@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import logging
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,14 +18,26 @@ from pretok.sources.streams import Blocks, split_at, split_records
 log = logging.getLogger(__name__)
 HEADER_WITHIN = 20  # lines
 UNQUOTED = "if quotes are ordinary text in this file, set `quoted` to false"
+JOINED = f"a quote joins lines that each look like a row; {UNQUOTED}, or else true"
+EXCEL_SEPARATOR = re.compile(r'"?sep=([^\r\n])"?[,;\s]*', re.IGNORECASE)  # a first line that names the delimiter
 
 
 class Header(NamedTuple):
-    lines: int  # up to and with it
+    above: int  # lines
     delimiter: str
     spaced: bool  # whether a space follows each delimiter
-    width: int
     column: int  # of the field
+
+
+class Row(NamedTuple):
+    start: int  # its lines, as a slice
+    stop: int
+    cells: list[str]
+
+    @property
+    def width(self) -> int:
+        """Without the empty cells at its end, with which spreadsheets pad a title."""
+        return max((at for at, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
 
 
 def read_delimited(span: Span, source: Source, _: bool) -> Iterator[Batch]:
@@ -39,7 +52,7 @@ def read_delimited(span: Span, source: Source, _: bool) -> Iterator[Batch]:
     try:
         rest = iter(lines)
         head = list(itertools.islice(rest, HEADER_WITHIN))
-        above, delimiter, spaced, width, column = _find_header(head, source, span)
+        above, delimiter, spaced, column = _find_header(head, source, span)
         reader = csv.reader(
             itertools.chain(head[above:], rest),
             delimiter=delimiter,
@@ -47,12 +60,15 @@ def read_delimited(span: Span, source: Source, _: bool) -> Iterator[Batch]:
             quoting=csv.QUOTE_NONE if source.quoted is False else csv.QUOTE_MINIMAL,
             strict=True,
         )
-        done, doubting = above, delimiter == "\t" and width > 1 and source.quoted is None
+        done = above
+        width = len(names := next(reader))
+        doubting = delimiter == "\t" and width > 1 and source.quoted is None
+        if doubting and reader.line_num > 1 and _may_be_rows(names):
+            raise BadFile(JOINED, done + 1)
+        done += reader.line_num
         for row in reader:
             if doubting and above + reader.line_num > done + 1 and _may_be_rows(row):
-                problem = BadFile(
-                    f"a quote joins lines that each look like a row; {UNQUOTED}, or else true", done + 1
-                )
+                problem = BadFile(JOINED, done + 1)
                 break
             # Spreadsheets save an empty row as a row of separators.
             if any(row) and not (len(row) == 1 < width and row[0].isspace()):
@@ -109,34 +125,74 @@ class _Lines:
 
 
 def _find_header(lines: list[str], source: Source, span: Span) -> Header:
+    """The first row that names the field. Only titles may be above it."""
     field, usual = str(source.field), "\t" if span.file.type == "tsv" else ","
     if len(source.separator or usual) != 1:
         raise BadFile("the `separator` of a CSV or TSV file is one character")
+    declared = EXCEL_SEPARATOR.fullmatch("".join(lines[:1]))
+    if declared:
+        lines = ["\n", *lines[1:]]
+    delimiters = source.separator or (declared[1] if declared else usual + ",;\t|")
+    readings = {delimiter: list(_rows(lines, delimiter, source)) for delimiter in delimiters}
+    candidates = [
+        (row, delimiter, columns)
+        for delimiter, rows in readings.items()
+        for row in rows
+        if (columns := _columns_named(field, row.cells))
+    ]
+    if not candidates:
+        first = next((line for line in lines if line.strip()), "")
+        if "\0" in first or "\udcff" in first:
+            raise BadFile("not UTF-8; if the file is UTF-16, say so with `encoding`", 1)
+        names = max((rows[0].cells for rows in readings.values() if rows), key=len, default=[])
+        raise BadFile(f"the header has {no_field(field, names)}")
 
-    def cells_of(line: str, delimiter: str) -> list[str]:
-        return next(csv.reader([line[:BATCH_BYTES]], delimiter=delimiter, skipinitialspace=delimiter != " "), [])
+    header, delimiter, columns = min(candidates, key=lambda candidate: candidate[0].start)
+    if rival := _table_above(header, columns[0], delimiter, readings):
+        raise BadFile(
+            f"the header has {no_field(field, rival.cells)}, or remove what is above line {header.start + 1}"
+        )
+    if len(columns) > 1:
+        raise BadFile(f"the header has {len(columns)} columns named {field!r}", header.start + 1)
+    if readings[delimiter][0] is not header:
+        name = printable(span.file.name)
+        log.warning("%s: the header is on line %d; the lines above it are not read.", name, header.start + 1)
+    texts = "".join(lines[header.start : header.stop]), next(filter(str.strip, lines[header.stop :]), "")
+    in_header, in_row = (text.partition(delimiter)[2][:1] for text in texts)
+    return Header(header.start, delimiter, in_header == " " and in_row in (" ", '"'), columns[0])
 
-    for number, line in enumerate(lines, 1):
-        for delimiter in source.separator or usual + ",;\t|":
-            cells = cells_of(line, delimiter)
-            alike = [at for at, cell in enumerate(cells) if cell.strip().casefold() == field.casefold()]
-            if not (matches := [at for at in alike if cells[at] == field] or alike):
-                continue
-            titles = [
-                cells_of(title, delimiter) for title in lines[: number - 1] if title.strip(" \r\n" + delimiter)
-            ]
-            if titles and all(len(title) == len(cells) for title in titles) and all(titles[0]) and len(cells) > 1:
-                raise BadFile(f"the header has {no_field(field, titles[0])}, or remove what is above line {number}")
-            if len(matches) > 1:
-                raise BadFile(f"the header has {len(matches)} columns named {field!r}", number)
-            if titles:
-                name = printable(span.file.name)
-                log.warning("%s: the header is on line %d; the lines above it are not read.", name, number)
-            first_row = next(filter(str.strip, lines[number:]), "")
-            in_header, in_row = (each.partition(delimiter)[2][:1] for each in (line, first_row))
-            spaced = in_header == " " and in_row in (" ", '"')
-            return Header(number, delimiter, spaced, len(cells), matches[0])
-    first = next((line for line in lines if line.strip()), "")
-    if "\0" in first or "\udcff" in first:
-        raise BadFile("not UTF-8; if the file is UTF-16, say so with `encoding`", 1)
-    raise BadFile(f"the header has {no_field(field, cells_of(first, usual))}")
+
+def _rows(lines: list[str], delimiter: str, source: Source) -> Iterator[Row]:
+    """The rows that are not empty, read leniently: the delimiter may be the wrong one."""
+    reader = csv.reader(
+        (line[:BATCH_BYTES] for line in lines),
+        delimiter=delimiter,
+        skipinitialspace=delimiter != " ",
+        quoting=csv.QUOTE_NONE if source.quoted is False else csv.QUOTE_MINIMAL,
+    )
+    start = 0
+    for cells in reader:
+        if (row := Row(start, start := reader.line_num, cells)).width:
+            yield row
+
+
+def _columns_named(field: str, cells: list[str]) -> list[int]:
+    def plain(name: str) -> list[str]:
+        return name.strip('"').casefold().split()
+
+    alike = [at for at, cell in enumerate(cells) if len(cell) < len(field) + 100 and plain(cell) == plain(field)]
+    return [at for at in alike if cells[at] == field] or alike
+
+
+def _table_above(header: Row, column: int, delimiter: str, readings: dict[str, list[Row]]) -> Row | None:
+    """The row that may be the true header, if the one that names the field may be data that happens to."""
+    above = [row for row in readings[delimiter] if row.start < header.start]
+    for row in above:
+        adjoins = row.stop == header.start and row.width > max(column, 1)
+        if row.width >= header.width or adjoins:
+            return above[0]
+    for rows in readings.values() if above else ():  # By another delimiter, the row may be part of a table too.
+        holder = [row for row in rows if row.start <= header.start < row.stop]
+        if holder and rows[0].start < header.start and rows[0].width >= holder[0].width > 1:
+            return rows[0]
+    return None

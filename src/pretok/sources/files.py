@@ -50,7 +50,7 @@ class Span(NamedTuple):
 class Batch:
     """Records in order, bad ones included: these have an empty value."""
 
-    values: Any  # Texts, or for chat a list of whatever the field holds
+    values: Any  # Texts, or for chat a list of what `read_messages` takes
     places: Sequence[int]  # each record's line or row, counted from 1 at the span's start
     end: int  # lines or rows of the span so far
     stored: float  # bytes of the file that the batch accounts for
@@ -94,6 +94,10 @@ def no_field(name: str, present: Sequence[str]) -> str:
     return f"no field {name!r} (its fields: {names}); choose one with `field`" + (
         ", and set `chat`" if chat else ""
     )
+
+
+def two_fields(name: str) -> str:
+    return f"{name!r} names both a field with a dot in its name and a nested field; rename or remove one of them"
 
 
 def local_stamp(status: os.stat_result) -> str:

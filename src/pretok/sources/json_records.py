@@ -3,9 +3,10 @@
 import functools
 import itertools
 import json
+import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -13,11 +14,12 @@ import numpy as np
 
 from pretok.config import Source
 from pretok.documents import Texts, repair
-from pretok.sources.files import BadFile, Batch, Span, no_field, not_utf8, too_large
+from pretok.sources.files import BATCH_BYTES, BadFile, Batch, Span, no_field, not_utf8, too_large, two_fields
+from pretok.sources.json_array import array_items
 from pretok.sources.streams import Blocks, split_at, split_records
+from pretok.tokenizer.messages import Conversation, matters_beside, with_fields
 
-MAX_ARRAY_BYTES = 1 << 30
-ARRAY_BATCH = 256
+MOST_RECORDS = 1024  # in a batch of records that come one at a time
 LINES_AT_ONCE = 1024  # few enough that their objects stay in the processor's cache
 JSON_NAMES = {dict: "an object", list: "a list", bool: "true or false", int: "a number", float: "a number"}
 
@@ -26,26 +28,40 @@ def field_of(record: Any, field: str, chat: bool) -> Any:
     """A record's value, with None for a null on the way to it. A ValueError says what is wrong."""
     if not isinstance(record, dict):
         raise ValueError(f"the record is {_kind(record)}, not an object")
-    value = record
-    for name in [field] if field in record else field.split("."):
+    path = field.split(".")
+    if len(path) > 1 and field in record:
+        nested: Any = record
+        for name in path:
+            nested = nested.get(name) if isinstance(nested, dict) else None
+        if nested is None:
+            path = [field]
+        elif record[field] is not None:
+            raise ValueError(two_fields(field))
+    value: Any = record
+    beside = []
+    for name in path:
         if value is None:
             break
         if not isinstance(value, dict) or name not in value:
             raise ValueError(no_field(field, list(value if isinstance(value, dict) else record)))
+        if chat and len(value) > 1:
+            beside += [(key, value[key]) for key in filter(matters_beside, value) if key != name]
         value = value[name]
     if isinstance(value, bytes):
-        return value.decode()
+        value = value.decode()
     if not (chat or isinstance(value, str | None)):
         hint = "; for conversations, set `chat: true`" if isinstance(value, list) else ""
         raise ValueError(f"{field!r} is {_kind(value)}, not text{hint}")
-    return value
+    return with_fields(value, beside) if beside else value
 
 
 def _kind(value: Any) -> str:
     return "null" if value is None else JSON_NAMES.get(type(value), type(value).__name__)
 
 
-def batch_of(records: Sequence[Any], get: Callable[[Any], Any], chat: bool, batch: Batch) -> Batch:
+def batch_of(
+    records: Iterable[Any], get: Callable[[Any], Any], chat: bool, batch: Batch, most_bytes: float = math.inf
+) -> Batch:
     """Fill a batch with the value of each record, one at a time, noting the bad and the repaired."""
     values = []
     for index, record in enumerate(records):
@@ -54,24 +70,50 @@ def batch_of(records: Sequence[Any], get: Callable[[Any], Any], chat: bool, batc
             try:
                 data = msgspec.json.encode(value, enc_hook=repr) if chat else (value or "").encode()
             except UnicodeEncodeError:
-                value = json.loads(repair(json.dumps(value, ensure_ascii=False)))
-                data = b"" if chat else value.encode()
+                mended = json.loads(text := repair(json.dumps(value, ensure_ascii=False, default=repr)))
+                value = Conversation(*mended) if isinstance(value, Conversation) else mended
+                data = (text if chat else mended).encode()
                 batch.repaired.append(index)
         except ValueError as error:
             batch.bad[index], value, data = str(error), None, b""
         values.append(value if chat else data)
+        if (most_bytes := most_bytes - len(data)) <= 0:
+            break
     batch.values = values if chat else Texts.from_bytes(values)
     return batch
 
 
+def record_batches(records: Iterator[Any], field: str, chat: bool, unit: str = "row") -> Iterator[Batch]:
+    """Batches of about BATCH_BYTES at most. Of each record, only the value is kept in memory."""
+    get, done = functools.partial(field_of, field=field, chat=chat), 0
+    while True:
+        batch = batch_of(
+            itertools.islice(records, MOST_RECORDS), get, chat, Batch(None, (), 0, 0, unit), BATCH_BYTES
+        )
+        if not len(batch.values):
+            return
+        batch.places = range(done + 1, (done := done + len(batch.values)) + 1)
+        batch.end = done
+        yield batch
+
+
+def _text_decoder(field: str) -> tuple[Any, Callable[[Any], Any]]:
+    """A decoder that skips other fields, and what takes the text from its result."""
+    shape: Any = str | None
+    names = field.split(".")
+    for depth, name in reversed(list(enumerate(names))):
+        # A key with the dots in it fails here, so that `field_of` decides.
+        dotted = [("dotted", None, None)] if len(names) > 1 and not depth else []
+        rename = {"value": name, "dotted": field}
+        shape = msgspec.defstruct("Record", [("value", shape), *dotted], rename=rename, gc=False)
+    return msgspec.json.Decoder(shape), operator.attrgetter(".".join(["value"] * len(names)))
+
+
 @functools.cache
 def _line_readers(field: str, chat: bool) -> tuple[Any, Callable[[Any], Any], Callable[[bytes], Any]]:
-    """A fast decoder that skips other fields, what takes the value from its result, and a lenient reader."""
-    shape: Any = Any if chat else str | None
-    names = field.split(".")
-    for name in reversed(names):
-        shape = msgspec.defstruct("Record", [("value", shape)], rename={"value": name}, gc=False)
-    decoder, value_of = msgspec.json.Decoder(shape), operator.attrgetter(".".join(["value"] * len(names)))
+    """A fast decoder, what takes the value from its result, and a lenient reader."""
+    whole = msgspec.json.Decoder(), functools.partial(field_of, field=field, chat=True)
+    decoder, value_of = whole if chat else _text_decoder(field)
 
     def lenient(line: bytes) -> Any:
         try:
@@ -99,7 +141,8 @@ def read_json(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
         whole = Blocks(Span(span.file), source.encoding)
         rest = itertools.dropwhile(lambda block: not block.strip(), whole)
         if re.match(rb"\s*\[", head := next(rest, b"")):
-            return iter(()) if span.start else _read_array(itertools.chain([head], rest), span, source, chat)
+            items = array_items(itertools.chain([head], rest))
+            return iter(()) if span.start else _read_array(items, whole, str(source.field), chat)
     return _read_lines(blocks, str(source.field), chat)
 
 
@@ -156,21 +199,7 @@ def _is_cut_short(line: bytes) -> bool:
     return False
 
 
-def _read_array(blocks: Iterator[bytes], span: Span, source: Source, chat: bool) -> Iterator[Batch]:
-    data = bytearray()
-    for block in blocks:
-        data += block
-        if max(len(data), span.file.size) > MAX_ARRAY_BYTES:
-            raise BadFile(f"a JSON array is read whole, up to {MAX_ARRAY_BYTES >> 30} GiB; save it as JSON Lines")
-    try:
-        records = json.loads(data.decode())
-    except UnicodeDecodeError as error:
-        raise BadFile(not_utf8(error), data.count(b"\n", 0, error.start) + 1) from None
-    except json.JSONDecodeError as error:
-        raise BadFile(f"invalid JSON ({error.msg}, column {error.colno})", error.lineno) from None
-    del data
-    get = functools.partial(field_of, field=str(source.field), chat=chat)
-    for start in range(0, len(records), ARRAY_BATCH):
-        some = records[start : start + ARRAY_BATCH]
-        end, stored = start + len(some), span.file.size * len(some) / len(records)
-        yield batch_of(some, get, chat, Batch(None, range(start + 1, end + 1), end, stored, "item"))
+def _read_array(items: Iterator[Any], blocks: Blocks, field: str, chat: bool) -> Iterator[Batch]:
+    for batch in record_batches(items, field, chat, "item"):
+        batch.stored = blocks.take_stored()
+        yield batch

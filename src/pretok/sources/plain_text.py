@@ -13,6 +13,11 @@ from pretok.sources.files import BadFile, Batch, Span, too_large
 from pretok.sources.streams import Blocks, split_records
 
 LINE_ENDS = b"\r\n"
+# How tokenizers spell the border between documents, at the end of a line.
+MARKER = re.compile(
+    r"(<(?:\|(?:(?:end|start|begin)_?of_?(?:text|document)|eo[dst]|eot_id)\||｜end▁of▁sentence｜|/s|eo[ds]|EO[DS])>)"
+    r"[ \t]*(?![^\r\n])".encode()
+)
 
 
 def read_text(span: Span, source: Source, _: bool) -> Iterator[Batch]:
@@ -24,8 +29,28 @@ def _whole(span: Span, source: Source) -> Iterator[Batch]:
     for block in Blocks(span, source.encoding):
         text += block
         if len(text) > files.MAX_DOCUMENT_BYTES:
+            _check_undivided(text)
             raise too_large(1)
+    _check_undivided(text)
     yield Batch(Texts(np.frombuffer(text, np.uint8), np.array([0, len(text)])), [1], 1, span.size, "line")
+
+
+def _check_undivided(text: bytearray) -> None:
+    """Refuse a text in which a marker has a line to itself, or ends several. One within a line is ordinary text."""
+    if b"<" not in text:  # much faster than the search
+        return
+    seen = set()
+    for found in MARKER.finditer(text):
+        marker, start = found[1].decode(), found.start()
+        alone = text[max(start - 80, 0) : start].rstrip(b" \t")[-1:] in LINE_ENDS
+        if (alone and text.strip() != found[1]) or marker in seen:
+            raise BadFile(
+                f"{marker} seems to divide documents; to divide them there, set `separator` to '{marker}',"
+                " or to keep the file whole, set it to something that the file lacks, such as '\\0'",
+                text.count(b"\n", 0, start) + 1,
+            )
+        if marker != "</s>":  # which also ends lines of HTML
+            seen.add(marker)
 
 
 def _has_only_returns(text: bytes) -> bool:

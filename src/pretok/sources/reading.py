@@ -1,5 +1,6 @@
 """Reads a span with the reader for its type, and checks what every type must."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -8,7 +9,9 @@ import pyarrow as pa
 from pretok.config import Source
 from pretok.errors import PretokError
 from pretok.sources import columnar, delimited, files, hub, json_records, parquet, plain_text
-from pretok.sources.files import BadFile, Batch, Span, not_utf8, too_large
+from pretok.sources.files import BadFile, Batch, File, Span, not_utf8, too_large
+from pretok.sources.signatures import HEAD_BYTES, check_head
+from pretok.sources.streams import open_file
 
 READERS: dict[str, Callable[[Span, Source, bool], Iterator[Batch]]] = {
     "parquet": parquet.read_parquet,
@@ -41,6 +44,8 @@ def read(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
     except Exception as error:  # Readers and remote filesystems have many errors, and none may pass for an end.
         if file.type == "iterable":
             raise
+        if file.type in ("parquet", "arrow") and (isinstance(error, pa.ArrowInvalid) or not file.is_remote):
+            _name_what_it_is(file)
         if isinstance(error, UnicodeDecodeError):
             raise BadFile(not_utf8(error)) from None
         if file.is_remote or file.type == "streamed":
@@ -50,6 +55,14 @@ def read(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
         if isinstance(error, pa.ArrowException | OSError | ValueError | EOFError | RecursionError):
             raise BadFile(f"corrupt, cut short, or not {file.type}: {error}") from None
         raise
+
+
+def _name_what_it_is(file: File) -> None:
+    """Arrow's readers do not start at the start of a file, so that is looked at only once they have failed."""
+    head = b""
+    with contextlib.suppress(Exception), open_file(file) as opened:  # The first error is the one to report.
+        head = opened.read(min(HEAD_BYTES, file.size))
+    check_head(head, file.type)
 
 
 def _checked(batch: Batch, kind: str) -> Iterator[Batch]:

@@ -7,13 +7,12 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from pretok.sources import files
+from pretok.sources import files, signatures
 from pretok.sources.files import BATCH_BYTES, BadFile, File, Span, local_stamp, remote_stamp
 from pretok.storage import filesystem
 
 REMOTE_READ = 8 << 20
 COMPRESSED_READ = 128 << 10
-COMPRESSED = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"  # how such files start, and no UTF-8 does
 
 
 @contextlib.contextmanager
@@ -59,13 +58,13 @@ class Blocks:
                 opened.seek(first)
             blocks = self._read(opened, last - first)
             if file.compression:
-                blocks = _decompress(blocks, file.compression)
+                blocks = _decompress(signatures.checked(blocks, file.compression), file.compression)
+            if not start:
+                blocks = signatures.checked(blocks, self.encoding)
             if self.encoding:
                 blocks = _transcode(blocks, self.encoding)
             if not start:
-                if (head := next(blocks, b"")).startswith(COMPRESSED):
-                    raise BadFile("the file is compressed; add .gz, .zst or .xz to its name, as fits")
-                yield head.removeprefix(codecs.BOM_UTF8)
+                yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
             yield from blocks
 
     def _next_record(self, opened: Any, offset: int) -> int:

@@ -3,32 +3,20 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from pretok.config import ChatConfig
 from pretok.documents import Documents, Texts, offsets_of
 from pretok.errors import ConfigError
+from pretok.tokenizer.messages import ROLES, Message, read_messages, role_of
 
 if TYPE_CHECKING:
     from pretok.tokenizer.api import Tokenizer
 
-SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
-USUAL_ROLES = ("system", "user", "assistant", "tool", "ipython", *SHAREGPT_ROLES)
-
-
-class Message(msgspec.Struct, gc=False):
-    """A message in either spelling. Parquet gives a null for each key that only other messages have."""
-
-    role: str | None = None
-    content: str | None = None
-    sender: str | None = msgspec.field(default=None, name="from")
-    value: str | None = None
-    masked: bool | None = None
-    ipython: bool | None = None
-    eot: bool | None = None
-
+USUAL_ROLES = tuple(ROLES)
+# By a format's first token: the header that Meta's code gives a tool's result, and whether that ends the turn.
+TOOL_TURNS = {"<|start_header_id|>": ("ipython", True), "<|header_start|>": ("ipython", False)}
 
 # A message's content, the index of the ids before it (those after it come next), and whether it is trained.
 Turn = tuple[str, int, bool]
@@ -48,32 +36,37 @@ class ChatEncoder:
             raise ConfigError(f"chat: {tokenizer.name} has no chat format; the Llama presets and zhinao have one")
         self.tokenizer, self.format, self.config, self.eos = tokenizer, tokenizer.rules.chat, config, eos
         self.frames: list[list[int]] = [[] if marker is None else [marker] for marker in (bos, eos)]
-        names = (name.strip() for names in config.train_on for name in names.split(","))
-        self.trained_roles = {role for name in names for role in (name, SHAREGPT_ROLES.get(name, name))}
-        self.known: dict[tuple[Any, ...], tuple[int, bool]] = {}
+        self.trained_roles = {role_of(name) for names in config.train_on for name in names.split(",")}
+        self.known: dict[tuple[Any, ...], tuple[int, bool | None]] = {}
 
-    def parse(self, messages: Any) -> list[Turn]:
-        """Check a conversation. A ValueError says what is wrong."""
-        try:
-            checked = msgspec.convert(messages, list[Message])
-        except msgspec.ValidationError as error:
-            raise ValueError(f"not a list of messages: {error}") from None
+    def parse(self, conversation: Any) -> list[Turn]:
+        """Check a conversation, given as `read_messages` takes it. A ValueError says what is wrong."""
         turns: list[Turn] = []
         strip = self.format.strip_content
-        for message in checked:
-            kind = message.role, message.sender, message.ipython, message.eot
+        for message in read_messages(conversation):
+            kind = message.role, message.ipython, message.eot
             frame, trained = self.known.get(kind) or self.known.setdefault(kind, self._add_frame(message))
-            if (content := message.value if message.content is None else message.content) is None:
-                raise ValueError(f"message {len(turns) + 1} has no content")
-            masked = message.masked
-            turns.append((content.strip() if strip else content, frame, trained if masked is None else not masked))
+            if message.trained is not None:
+                trained = message.trained
+            elif trained is None:
+                raise ValueError(
+                    f"message {len(turns) + 1} has the unknown role {message.role[:40]!r}; rename it to system,"
+                    " user, assistant or tool, or keep it by naming it in `chat.train_on` or setting its `masked`"
+                )
+            turns.append((message.content.strip() if strip else message.content, frame, trained))
         return turns
 
-    def _add_frame(self, message: Message) -> tuple[int, bool]:
-        """Add the ids before and after such a message. Returns their index, and whether its role is trained."""
-        special, sender = self.tokenizer.special_tokens, (message.sender or "").strip()
-        if not (role := (message.role or "").strip() or SHAREGPT_ROLES.get(sender, sender)):
-            raise ValueError("a message has no role")
+    def _add_frame(self, message: Message) -> tuple[int, bool | None]:
+        """Add the ids before and after such a message.
+
+        Returns their index, and whether its role is trained: None, if nobody can tell.
+        """
+        special, role, ends_turn = self.tokenizer.special_tokens, message.role, True
+        trained = True if role in self.trained_roles else False if role in ROLES else None
+        if role == "tool":
+            role, ends_turn = TOOL_TURNS.get(self.format.before_role[0], (role, True))
+        if message.eot is not None:
+            ends_turn = message.eot
 
         def ids(*names: str) -> list[int]:
             return [id_ for name in names for id_ in ([special[name]] if name in special else plain(name))]
@@ -93,13 +86,9 @@ class ChatEncoder:
         )
         if message.ipython:
             head += needed(self.format.python_tag, "ipython: true")
-        tail = (
-            needed(self.format.end_of_message, "eot: false")
-            if message.eot is False
-            else ids(*self.format.end_of_turn)
-        )
+        tail = ids(*self.format.end_of_turn) if ends_turn else needed(self.format.end_of_message, "eot: false")
         self.frames += head, tail
-        return len(self.frames) - 2, role in self.trained_roles
+        return len(self.frames) - 2, trained
 
     def encode(self, conversations: Sequence[Sequence[Turn]]) -> EncodedChat:
         turns = [turn for conversation in conversations for turn in conversation]
@@ -140,10 +129,10 @@ class ChatEncoder:
         fits = len(mask) <= (self.config.max_length or len(mask))
         return whole if fits else self._truncate(whole, np.array([True]))
 
-    def encode_reference(self, messages: Any) -> list[int]:
+    def encode_reference(self, conversation: Any) -> list[int]:
         """One conversation's ids by the reference encoder. No ids, if it is empty or bad."""
         try:
-            turns = self.parse(messages)
+            turns = self.parse(conversation)
         except ValueError:
             return []
         return list(self.encode_one(turns, self.tokenizer.encode_reference).ids.tolist()) if turns else []
