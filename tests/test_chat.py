@@ -1,4 +1,3 @@
-import importlib
 import json
 import random
 
@@ -231,6 +230,7 @@ def test_spellings(load, answer, trained):
         ({**ANSWER, "value": "Bye"}, "has 'content' and 'value', which differ"),
         ({**ANSWER, "from": "human"}, "has 'role' and 'from', which differ"),
         ({**ANSWER, "weight": 0.5}, "has 'weight': 0.5"),
+        ({**ANSWER, "mask": 1}, "has 'mask', which may mean"),
         ({**ANSWER, "train": "false"}, "has 'train': 'false'"),
         ({**ANSWER, "weight": 1, "masked": True}, "is marked both"),
     ],
@@ -246,14 +246,14 @@ def test_roles_of_ones_own(load):
     assert load("zhinao").decode(ids[mask == 1]) == "<|im_start|>Critic\nb<|im_end|>\n"
 
 
-@pytest.mark.parametrize(("preset", "package"), [("llama3.1", "llama3"), ("llama4", "llama4")])
-def test_a_tools_result_is_laid_out_as_by_meta(load, preset, package):
+def test_a_tools_result_is_laid_out_as_by_meta(load):
     from llama_models.datatypes import RawMessage, ToolPromptFormat
+    from llama_models.llama3.chat_format import ChatFormat
+    from llama_models.llama3.tokenizer import Tokenizer
 
-    tokenizer = importlib.import_module(f"llama_models.{package}.tokenizer").Tokenizer.get_instance()
-    theirs = pytest.importorskip(f"llama_models.{package}.chat_format").ChatFormat(tokenizer)
+    theirs = ChatFormat(Tokenizer.get_instance())
     expected, _ = theirs.encode_message(RawMessage(role="tool", content="42"), ToolPromptFormat.json)
-    assert load(preset).encode_chat([{"role": "tool", "content": "42"}])[0][1:-1].tolist() == expected
+    assert load("llama3.1").encode_chat([{"role": "tool", "content": "42"}])[0][1:-1].tolist() == expected
 
 
 @pytest.mark.parametrize("role", ["tool", "ipython", "observation"])

@@ -19,6 +19,7 @@ ROLES = {
 }
 
 
+@functools.lru_cache(maxsize=1024)
 def _normalized(key: Any) -> str:
     """One spelling for `tool_calls`, `toolCalls` and `Tool-Calls`."""
     return "".join(filter(str.isalnum, str(key))).lower()
@@ -30,7 +31,9 @@ def _keys(names: str) -> frozenset[str]:
 
 ROLE_KEYS = _keys("role from")
 CONTENT_KEYS = _keys("content value text")
-MARK_KEYS = _keys("masked weight train trainable training loss loss_mask step_loss_mask loss_weight loss_scale")
+MARK_KEYS = _keys(
+    "masked mask weight train trainable training learn loss loss_mask step_loss_mask loss_weight loss_scale"
+)
 SYSTEM_KEYS = _keys("system system_prompt system_message system_instruction")
 CALLS = _keys("tool_call tool_calls function_call function_calls tool_use")
 # What a model should see, and no chat format here has a place for.
@@ -133,7 +136,7 @@ def _with_system(messages: list[Message], beside: list[tuple[str, Any]]) -> list
     return messages
 
 
-class _Keys(NamedTuple):
+class _Keys(msgspec.Struct):
     """A message's keys by their meaning. Those that mean nothing to a model, such as `id`, are left out."""
 
     role: list[str]
@@ -141,15 +144,14 @@ class _Keys(NamedTuple):
     marks: list[str]
     unsupported: list[str]
     flags: list[str]
+    one_each: bool  # whether the role and the content have one key each
 
 
 @functools.lru_cache(maxsize=1024)
-def _sort_keys(*keys: str) -> tuple[_Keys, tuple[str, str] | None]:
-    """Also gives the keys of the role and the content, if only those two matter."""
+def _sort_keys(*keys: str) -> _Keys:
     kinds = ROLE_KEYS, CONTENT_KEYS, MARK_KEYS, UNSUPPORTED_IN_MESSAGE, {"ipython", "eot"}
-    found = _Keys(*([key for key in keys if _normalized(key) in kind] for kind in kinds))
-    is_plain = list(map(len, found)) == [1, 1, 0, 0, 0]
-    return found, (found.role[0], found.content[0]) if is_plain else None
+    role, content, marks, unsupported, flags = ([key for key in keys if _normalized(key) in kind] for kind in kinds)
+    return _Keys(role, content, marks, unsupported, flags, len(role) == len(content) == 1)
 
 
 def _read_message(given: Any) -> Message:
@@ -157,31 +159,37 @@ def _read_message(given: Any) -> Message:
         given = _from_json(given) if isinstance(given, str) else given
         if not isinstance(given, Mapping):
             raise ValueError("is not an object with a `role` and a `content`")
-    keys, plain = _sort_keys(*given)
-    if plain:  # Nearly every message is, and needs none of the checks below.
-        role, content = given[plain[0]], given[plain[1]]
-        if type(role) is type(content) is str and role in ROLES:
-            return Message(ROLES[role], content)
-
+    keys = _sort_keys(*given)
     for key in keys.unsupported:
         if given[key] is not None and _has_content(given[key]):
             raise ValueError(_unsupported(key))
-    if not (role := _text(given, keys.role, is_role=True)):
-        raise ValueError("has no role")
-    if role not in ROLES and _normalized(role) in CALLS:
-        raise ValueError(f"is a {role!r}, which the chat format cannot hold; write it as the assistant's content")
-    if (content := _text(given, keys.content)) is None:
-        raise ValueError("has no content")
-    message = Message(role, content)
+
+    role, content = (given[keys.role[0]], given[keys.content[0]]) if keys.one_each else (None, None)
+    if type(role) is type(content) is str and role in ROLES:  # as in nearly every message
+        message = Message(ROLES[role], content)
+    else:
+        message = _unusual_message(given, keys)
     for key in keys.marks:
         if (mark := _flag(given, key)) is not None:
             trained = mark != (key.lower() == "masked")
+            if key.lower() == "mask":
+                raise ValueError(f"has {key!r}, which may mean trained or not; rename it to `masked` or `train`")
             if message.trained not in (None, trained):
                 raise ValueError(f"is marked both as trained and as not, by {' and '.join(map(repr, keys.marks))}")
             message.trained = trained
     for key in keys.flags:
         setattr(message, _normalized(key), _flag(given, key))
     return message
+
+
+def _unusual_message(given: Mapping[str, Any], keys: _Keys) -> Message:
+    if not (role := _text(given, keys.role, is_role=True)):
+        raise ValueError("has no role")
+    if role not in ROLES and _normalized(role) in CALLS:
+        raise ValueError(f"is a {role!r}, which the chat format cannot hold; write it as the assistant's content")
+    if (content := _text(given, keys.content)) is None:
+        raise ValueError("has no content")
+    return Message(role, content)
 
 
 def _text(given: Mapping[str, Any], keys: list[str], is_role: bool = False) -> str | None:
