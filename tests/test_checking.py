@@ -159,7 +159,7 @@ def test_a_manifest_without_vocab_size(arguments):
 
 
 def test_a_long_document_is_shown_by_its_ends(load):
-    lines = reports.token_by_token(load("gpt2"), np.arange(50_000), np.ones(50_000)).splitlines()
+    lines = reports.token_by_token(load("gpt2"), np.arange(50_000), np.ones(50_000), shorten=True).splitlines()
     assert len(lines) == 1004 and "49,000 tokens not shown" in lines[501] and "49999  trained" in lines[-2]
 
 

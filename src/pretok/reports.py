@@ -133,9 +133,9 @@ def coloured(tokens: Sequence[bytes]) -> str:
     return "".join(click.style(shown(token), fg=16, bg=COLOURS[n % len(COLOURS)]) for n, token in enumerate(tokens))
 
 
-def token_by_token(tokenizer: "Tokenizer", ids: Any, mask: Any = None) -> str:
-    """A long text is shown by its two ends."""
-    if len(ids) <= 2 * SHOWN_TOKENS:
+def token_by_token(tokenizer: "Tokenizer", ids: Any, mask: Any = None, shorten: bool = False) -> str:
+    """With `shorten`, a long text is shown by its two ends."""
+    if not shorten or len(ids) <= 2 * SHOWN_TOKENS:
         return "\n".join([*_token_lines(tokenizer, ids, mask), plural(len(ids), "token")])
     first, last = (
         _token_lines(tokenizer, ids[end], None if mask is None else mask[end])
