@@ -10,6 +10,7 @@ from helpers import write
 
 from pretok import ConfigError
 from pretok.config import AUTO, ChatConfig, Source, check_config, cpus, given_keys, settings
+from pretok.config.environment import hide, url_variables
 from pretok.config.file import read_config
 from pretok.config.schema import help_rows, json_schema
 from pretok.config.sections import shaping_keys
@@ -122,7 +123,14 @@ def test_the_variables_of_a_url_are_recorded_by_name(monkeypatch):
     source = pickle.loads(pickle.dumps(parse(BASE, "input=https://host/${TOKEN}/*.txt").input[0]))
     assert source.path == "https://host/SECRET/*.txt"
     assert given_keys(source)["path"] == "https://host/${TOKEN}/*.txt"
-    assert source.path.hide("https://host/SECRET/a.txt") == "https://host/${TOKEN}/a.txt"
+    assert hide("https://host/SECRET/a.txt", url_variables(vars(source))) == "https://host/${TOKEN=0917b13a}/a.txt"
+
+
+@pytest.mark.parametrize("override", ["%s", "seed=%s", "format=%s", "output=['%s']"])
+def test_a_misplaced_url_is_not_repeated(override):
+    with pytest.raises(ConfigError) as error:
+        parse(BASE, override % "https://me:SECRET@host/x?key=SECRET")
+    assert "SECRET" not in str(error.value)
 
 
 @pytest.mark.parametrize("kind", [set, frozenset])

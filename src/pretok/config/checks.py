@@ -42,8 +42,17 @@ def mapping_of(schema: Schema) -> Schema:
     return {"type": "object", "additionalProperties": schema}
 
 
+class _Brief(reprlib.Repr):
+    def repr_str(self, x: str, level: int) -> str:
+        scheme, mark, _ = x.partition("://")
+        return repr(f"{scheme[:80]}{mark}..." if mark or len(x) > 80 else x)
+
+
+brief = _Brief().repr  # A value for a message: short, and without the secrets that a URL may hold.
+
+
 def wrong(key: str, expected: str, value: Any) -> ConfigError:
-    return ConfigError(f"{key}: expected {expected}, but got {reprlib.repr(value)}")
+    return ConfigError(f"{key}: expected {expected}, but got {brief(value)}")
 
 
 def _word(value: Any) -> str:
@@ -122,7 +131,7 @@ def one_of(*choices: str) -> Check[str]:
     @accepts({"enum": list(choices)})
     def check(value: Any, key: str) -> str:
         if (choice := _word(value)) not in choices:
-            raise ConfigError(f"{key}: unknown value {reprlib.repr(value)}; {suggest(choice, choices)}")
+            raise ConfigError(f"{key}: unknown value {brief(value)}; {suggest(choice, choices)}")
         return choice
 
     return check

@@ -1,6 +1,7 @@
 """Environment variables in paths."""
 
 import glob
+import hashlib
 import os
 import re
 
@@ -13,21 +14,31 @@ class ExpandedUrl(str):
     """A URL with parts from the environment. Any of them may be a secret."""
 
     typed: str
-    variables: list[tuple[str, str]]
+    variables: dict[str, str]
 
-    def hide(self, url: str) -> str:
-        """This URL, or one found under it, with `${NAME}` in place of each value."""
-        hidden = ""
-        for name, value in self.variables:
-            before, found, after = url.partition(value.rstrip("/") or value)
-            if found:
-                hidden, url = f"{hidden}{before}${{{name}}}", after
-        return hidden + url
+
+def url_variables(value: object) -> dict[str, str]:
+    """The variables of all the URLs in a value, a list or a dict."""
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return {name: text for item in items for name, text in url_variables(item).items()}
+    return value.variables if isinstance(value, ExpandedUrl) else {}
+
+
+def hide(text: str, variables: dict[str, str]) -> str:
+    """Put the name of each variable in place of its value, with a short hash that tells one value from another."""
+    names = {value.strip("/"): name for name, value in variables.items() if value.strip("/")}
+
+    def placeholder(found: re.Match[str]) -> str:
+        return f"${{{names[found[0]]}={hashlib.sha256(os.fsencode(found[0])).hexdigest()[:8]}}}"
+
+    longest_first = sorted(names, key=len, reverse=True)
+    return re.sub("|".join(map(re.escape, longest_first)), placeholder, text) if names else text
 
 
 def expand(path: str, key: str) -> str:
     """Replace each `${NAME}` and `$NAME` by its value."""
-    expanded, done, variables = "", 0, []
+    expanded, done, variables = "", 0, {}
     for match in VARIABLE.finditer(path):
         expanded, done = expanded + path[done : match.start()], match.end()
         if match["bare"] and _is_literal(expanded, match["bare"]):
@@ -41,12 +52,13 @@ def expand(path: str, key: str) -> str:
         if not (value := os.environ.get(name)):
             raise ConfigError(f"{key}: the environment variable {name} is empty or not set; export it first")
         expanded += value
-        variables.append((name, value))
+        variables[name] = value
     expanded += path[done:]
     if not variables or "://" not in expanded:
         return expanded
     url = ExpandedUrl(expanded)
-    url.typed, url.variables = path, variables
+    # After `${BASE}`, nothing would show that a query belongs to a web address and may hold a secret.
+    url.typed, url.variables = path.partition("?")[0] if expanded.startswith("http") else path, variables
     return url
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from pretok.config.checks import identifier
+from pretok.config.checks import brief, identifier
 from pretok.errors import ConfigError
 
 MAX_BYTES = 16 << 20
@@ -89,8 +89,8 @@ def _split(overrides: Iterable[str]) -> dict[str, str]:
     values: dict[str, str] = {}
     for override in overrides:
         name, equals, value = override.partition("=")
-        if not equals or not name or name.count(".") > MAX_DEPTH:
-            raise ConfigError(f"expected KEY=VALUE, but got {override!r}")
+        if not equals or not name or "://" in name or name.count(".") > MAX_DEPTH:
+            raise ConfigError(f"expected KEY=VALUE, but got {brief(override)}")
         values[name] = value
     return values
 
@@ -129,6 +129,8 @@ def _hint(error: yaml.MarkedYAMLError) -> str:
 
 
 def _read_file(path: str) -> dict[str, Any]:
+    if "://" in path:
+        raise ConfigError("the config must be a local file; to tokenize what is at a URL, write input=URL")
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)

@@ -5,7 +5,7 @@ import enum
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from pretok.config.checks import Check, Schema, wrong
+from pretok.config.checks import Check, Schema, brief, wrong
 from pretok.config.environment import ExpandedUrl
 from pretok.errors import ConfigError, suggest
 
@@ -54,7 +54,7 @@ def section(kind: type[Section], given: Any, name: str) -> Section:
     for word, value in given.items():
         path = f"{name}.{word}" if name else str(word)
         if word not in keys:
-            raise ConfigError(f"unknown key {path!r}; {suggest(str(word), keys)}")
+            raise ConfigError(f"unknown key {brief(path)}; {suggest(str(word), keys)}")
         if value is not None or keys[word].nullable:
             values[word] = value if value is None else keys[word].check(value, path)
     return kind(**values)
