@@ -12,14 +12,16 @@ from urllib.parse import unquote, urlsplit
 
 
 class Handler(BaseHTTPRequestHandler):
-    """`server.trouble(method, path)` may answer "drop" to cut a reply short, or a status to fail with."""
+    """`server.trouble(method, path)` may answer "drop" to cut a reply short, or a status (with headers) to fail."""
 
     protocol_version = "HTTP/1.1"
 
     def handle_any(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         trouble = self.server.trouble(self.command, self.path)
-        status, headers, data = (trouble, {}, b"") if isinstance(trouble, int) else self.answer(body)
+        self.server.asked.append((self.command, self.path))
+        trouble = (trouble, {}) if isinstance(trouble, int) else trouble
+        status, headers, data = (*trouble, b"") if isinstance(trouble, tuple) else self.answer(body)
         self.send_response(status)
         for name, value in ({"Content-Length": len(data)} | headers).items():
             self.send_header(name, value)
@@ -32,12 +34,22 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = handle_any
 
+    def file(self, data, headers):
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        if not wanted or not self.server.ranges:
+            return 200, headers, data
+        start, stop = int(wanted[1]), min(int(wanted[2] or len(data)) + 1, len(data))
+        return 206, headers | {"Content-Range": f"bytes {start}-{stop - 1}/{len(data)}"}, data[start:stop]
+
     def log_message(self, *_):
         pass
 
 
 class Hub(Handler):
-    """`server.repos` maps a name to its commits, oldest first. Each is a mapping of paths to bytes."""
+    """`server.repos` maps a name to its commits, oldest first. Each is a mapping of paths to bytes.
+
+    With a `Web` server as `server.cdn`, data files are redirected to it, as the real Hub's large files are.
+    """
 
     def answer(self, body):
         route = r"/(api/)?datasets/([^/]+/[^/]+)(?:/(revision|tree|resolve|paths-info)/([^/]+)/?(.*))?"
@@ -67,15 +79,21 @@ class Hub(Handler):
             listed = [
                 n for n in entries if n.rpartition("/")[0] == path or (deep and n.startswith(path) and n != path)
             ]
+        elif self.server.cdn and not path.endswith(".md"):
+            self.server.cdn.files[f"/{entries[path]['oid']}"] = files[path]
+            return 302, {"Location": f"{self.server.cdn.url}/{entries[path]['oid']}?Signature=hunter2"}, b""
         else:
             return self.file(files[path], {"ETag": f'"{entries[path]["oid"]}"', "X-Repo-Commit": commit})
         return 200, {}, json.dumps([{"path": name, **entries[name]} for name in listed]).encode()
 
-    def file(self, data, headers):
-        if not (wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
-            return 200, headers, data
-        start, stop = int(wanted[1]), min(int(wanted[2] or len(data)) + 1, len(data))
-        return 206, headers | {"Content-Range": f"bytes {start}-{stop - 1}/{len(data)}"}, data[start:stop]
+
+class Web(Handler):
+    """`server.files` maps a path, or a path with its query, to bytes. `server.headers` go with each."""
+
+    def answer(self, body):
+        url = urlsplit(self.path)
+        data = self.server.files.get(f"{url.path}?{url.query}", self.server.files.get(unquote(url.path)))
+        return (404, {}, b"") if data is None else self.file(data, self.server.headers)
 
 
 class Proxy(Handler):
@@ -99,7 +117,8 @@ def calm(method, path):
 @contextlib.contextmanager
 def serving(handler, **attributes):
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        vars(server).update(trouble=calm, sent=0, url=f"http://127.0.0.1:{server.server_port}", **attributes)
+        vars(server).update(trouble=calm, sent=0, url=f"http://127.0.0.1:{server.server_port}")
+        vars(server).update({"asked": [], "ranges": True, "cdn": None, "files": {}, "headers": {}} | attributes)
         server.handle_error = lambda *_: None  # Clients are killed on purpose.
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server

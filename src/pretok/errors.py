@@ -1,6 +1,5 @@
 """The errors that users see, and what makes a message safe to show."""
 
-import re
 from collections.abc import Iterable
 
 
@@ -10,19 +9,13 @@ class PretokError(Exception):
     exit_code = 1
 
     def __init__(self, message: str) -> None:
-        super().__init__("\n".join(printable(redact(line)) for line in message.split("\n")))
+        super().__init__("\n".join(printable(line) for line in message.split("\n")))
 
 
 class ConfigError(PretokError, ValueError):
     """What was asked for is wrong, whatever the data holds."""
 
     exit_code = 2
-
-
-def redact(text: str) -> str:
-    """Drop the parts of URLs that carry credentials: `user:password@`, and the query of a web address."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*?(?=:?(?:[\s'\"]|$))", r"\1", text)
 
 
 def printable(text: str) -> str:

@@ -1,60 +1,26 @@
 """Folders, local or behind an fsspec URL, in which a file appears only when it is whole."""
 
 import contextlib
+import errno
+import functools
 import os
 import posixpath
-import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from pretok.errors import ConfigError, PretokError, missing_extra, redact
+from pretok.errors import ConfigError, PretokError
+from pretok.network import Result, explain, filesystem, may_pass, with_retries
 from pretok.sinks import DurableSink, Sink
+from pretok.urls import redact
 
-Result = TypeVar("Result")
 PRIVATE = ".pretok"  # the folder, within an output, of a run that has not finished
-RETRY_WAITS = (0.2, 1, 3, 10)  # seconds
-
-
-def filesystem(url: str) -> tuple[Any, str]:
-    import fsspec
-
-    s3 = url.startswith(("s3://", "s3a://"))
-    try:
-        fs, path = fsspec.core.url_to_fs(url, **({"use_listings_cache": False} if s3 else {}))
-    except (ImportError, ValueError) as error:
-        raise missing_extra(url, "s3") if s3 else ConfigError(f"cannot open {url}: {error}") from None
-    return fs, path
-
-
-def with_retries(action: Callable[[], Result]) -> Result:
-    """Do something over a network, a few times if need be. A refusal is final."""
-    for wait in RETRY_WAITS:
-        try:
-            return action()
-        except (
-            FileNotFoundError,
-            FileExistsError,
-            PermissionError,
-            PretokError,
-            ValueError,
-            ImportError,
-        ) as error:
-            # fsspec's HTTP client reports every failure as a missing file.
-            cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
-            if not 500 <= (getattr(cause, "status", None) or 0) < 600:
-                raise
-        except Exception as error:
-            if getattr(getattr(error, "response", None), "status_code", None) in (400, 401, 403, 404):
-                raise
-        time.sleep(wait)
-    return action()
 
 
 def checksum(data: Any) -> str:
@@ -161,15 +127,17 @@ class LocalFolder(Folder):
 
 class RemoteFolder(Folder):
     def _do(self, action: Callable[[Any, str], Result], name: str) -> Result:
-        fs, path = filesystem(self.path(name))
         try:
-            return with_retries(lambda: action(fs, path))
-        except (FileNotFoundError, FileExistsError) as error:
-            if "NoSuchBucket" in str(error.__cause__):
-                raise ConfigError(f"{self}: there is no such bucket") from None
+            return with_retries(lambda: action(*filesystem(self.path(name))))
+        except PretokError:
             raise
         except Exception as error:  # Each filesystem has errors of its own.
-            raise PretokError(f"cannot reach {self.path(name)}: {error}") from None
+            reply = getattr(error.__cause__, "response", None)
+            if isinstance(reply, dict) and reply.get("Error", {}).get("Code") == "NoSuchBucket":
+                raise ConfigError(f"{self}: there is no such bucket") from None
+            if isinstance(error, FileNotFoundError) and not may_pass(error):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), f"{self}/{name}") from None
+            raise PretokError(f"cannot reach {self}/{name}: {explain(error, self.url)}") from None
 
     def _publish(self, temporary: str, name: str, durable: bool) -> None:
         # s3fs would publish half an object if an exception left a `with open()`; an upload is all or nothing.
@@ -183,9 +151,16 @@ class RemoteFolder(Folder):
         return path
 
     def claim(self, name: str, data: bytes) -> bytes:
-        """Write a file unless it exists, in one step, and return what it then holds."""
-        with contextlib.suppress(FileExistsError):
-            self._do(lambda fs, path: fs.pipe_file(self._with_parent(fs, path), data, mode="create"), name)
+        """Write a file unless it exists, in one step where the store can, and return what it then holds."""
+
+        def put(fs: Any, path: str, **mode: str) -> None:
+            fs.pipe_file(self._with_parent(fs, path), data, **mode)
+
+        if self.size(name) is None:  # Some stores ignore the condition, and others refuse it.
+            with contextlib.suppress(PretokError):
+                self._do(functools.partial(put, mode="create"), name)
+        if self.size(name) is None:
+            self._do(put, name)
         return self.read(name)
 
     def read(self, name: str) -> bytes:

@@ -2,9 +2,9 @@
 
 import contextlib
 import itertools
-import time
 
-from pretok import storage
+from pretok.errors import PretokError
+from pretok.network import with_retries
 from pretok.pipeline.job import Job
 from pretok.pipeline.parts import Receipt, parts
 from pretok.sources.reading import Unreachable
@@ -13,13 +13,19 @@ from pretok.sources.tasks import Task
 
 def encode_task(job: Job, task: Task) -> list[Receipt]:
     """All of a task's receipts. Another try goes on after the last whole part."""
-    for wait in storage.RETRY_WAITS:
+    if task.spans[0].file.type == "streamed":
         with contextlib.suppress(Unreachable):
-            return list(parts(job, task, may_retry=True))
-        time.sleep(wait)
+            return with_retries(lambda: list(parts(job, task, may_retry=True)))
     return list(parts(job, task))
 
 
 def digest_task(job: Job, task: Task, most: int | None = None) -> list[str]:
-    """The digests that a task's parts would have now."""
-    return [receipt.digest for receipt in itertools.islice(parts(job, task, encoding=False), most)]
+    """The digests that a task's parts would have now. A failure of the network must not pass for a change."""
+
+    def digests() -> list[str]:
+        return [each.digest for each in itertools.islice(parts(job, task, encoding=False, may_retry=True), most)]
+
+    try:
+        return with_retries(digests) if task.spans[0].file.type == "streamed" else digests()
+    except Unreachable as error:
+        raise PretokError(f"{task}: {error}; run again to resume") from None

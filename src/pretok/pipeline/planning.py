@@ -4,12 +4,13 @@ from typing import Any
 
 from pretok import formats
 from pretok.config import Config, Source, given_keys
-from pretok.errors import ConfigError, redact
+from pretok.errors import ConfigError
 from pretok.manifest import FORMAT_VERSION, Input, InputFile, Plan, from_json, to_json
 from pretok.sources.discovery import find_files
 from pretok.sources.files import File
 from pretok.sources.hub import resolve_dataset
 from pretok.tokenizer.api import Tokenizer
+from pretok.urls import redact
 
 
 def describe_tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:

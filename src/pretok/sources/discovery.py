@@ -1,21 +1,23 @@
 """From a path, folder, glob or URL to the data files that it names, in order."""
 
 import functools
-import glob
 import json
 import logging
 import os
 import posixpath
 import re
-import stat
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from pretok.config import FILE_TYPES, Source
-from pretok.errors import ConfigError, PretokError, printable, redact
+from pretok.errors import ConfigError, PretokError, printable
 from pretok.manifest import is_output
-from pretok.sources.files import File, local_stamp, remote_stamp
-from pretok.storage import filesystem, folder_at, with_retries
+from pretok.network import answer_in, explain, may_pass, with_retries
+from pretok.sources.files import File
+from pretok.sources.listing import Entry, Listing, list_local, list_remote
+from pretok.sources.splits import KEYWORDS, splits_of
+from pretok.storage import Folder, folder_at
+from pretok.urls import Url, is_web, redact
 
 log = logging.getLogger(__name__)
 TYPES = {kind: kind for kind in FILE_TYPES} | {
@@ -35,37 +37,36 @@ TYPES_WITH = {
     "separator": ("text", "csv", "tsv"),
     "quoted": ("csv", "tsv"),
 }
-TOOL_FOLDERS = {"__MACOSX", "_delta_log", "_temporary", "_spark_metadata"}
-
-
-class Entry(NamedTuple):
-    name: str
-    size: int
-    stamp: str
+# What marks the folder of a table: a name in it, and a pattern within that.
+TABLES = {"Delta Lake": ("_delta_log",), "Hudi": (".hoodie",), "Iceberg": ("metadata", "*.metadata.json*")}
 
 
 def find_files(source: Source, index: int) -> list[File]:
     assert source.path
-    remote = "://" in source.path
+    path, remote = redact(source.path), "://" in source.path
     try:
-        entries, named = with_retries(lambda: _remote(str(source.path))) if remote else _local(source.path)
-        chosen = entries if named else list(_data_among(entries, source))
-    except FileNotFoundError as error:
-        missing = (
-            f"{source.path} does not exist, or needs a login" if remote else f"{error.filename} does not exist"
-        )
-        raise ConfigError(f"input: {missing}") from None
+        listing = with_retries(lambda: list_remote(str(source.path))) if remote else list_local(source.path)
+        chosen = listing.entries
+        if listing.base is not None:
+            chosen = list(_data_among(chosen, source))
+            with_retries(lambda: _refuse_tables(listing, chosen)) if remote else _refuse_tables(listing, chosen)
+        if not chosen:
+            raise ConfigError(f"input: no data files in {path}; to read files of any name, set `type`")
+        chosen = _each_once(_of_split(listing, chosen, source))
     except PretokError:
         raise
     except Exception as error:  # Each remote filesystem has errors of its own.
-        raise PretokError(f"input: cannot list {source.path}: {error}") from None
-    if not chosen:
-        raise ConfigError(f"input: no data files in {source.path}; to read files of any name, set `type`")
+        if isinstance(error, FileNotFoundError) and not remote:
+            raise ConfigError(f"input: {error.filename} does not exist") from None
+        status = answer_in(error)[0]
+        if isinstance(error, FileNotFoundError) and status in (0, 401, 403, 404) and not may_pass(error):
+            raise ConfigError(f"input: {path} does not exist, or needs a login") from None
+        raise PretokError(f"input: cannot list {path}: {explain(error, source.path)}") from None
     files = [make_file(entry, source, index) for entry in chosen]
     for key, types in TYPES_WITH.items():
         if getattr(source, key) is not None and not any(file.type in types for file in files):
-            raise ConfigError(f"input: `{key}` is for {', '.join(types)}, but {source.path} is {files[0].type}")
-    if files[0].url.startswith("http") and not files[0].size:
+            raise ConfigError(f"input: `{key}` is for {', '.join(types)}, but {path} is {files[0].type}")
+    if is_web(files[0].url) and not files[0].size:
         log.warning(
             "%s does not tell its size, so a download that ends early may go unnoticed.", printable(files[0].name)
         )
@@ -74,7 +75,7 @@ def find_files(source: Source, index: int) -> list[File]:
 
 def type_of(name: str) -> tuple[str | None, str | None]:
     """The file type and the compression that a name tells of."""
-    words = posixpath.basename(redact(name)).lower().split(".")[1:]
+    words = posixpath.basename(name).lower().split(".")[1:]
     compression = COMPRESSIONS[words.pop()] if words and words[-1] in COMPRESSIONS else None
     return TYPES.get(words[-1]) if words else None, compression
 
@@ -87,7 +88,7 @@ def make_file(entry: Entry, source: Source, index: int) -> File:
         )
     remote = "://" in entry.name
     # A web server need not serve ranges, and from the middle of "aaa" nobody can tell where an "aa" starts.
-    streamed = compression or source.encoding or entry.name.startswith(("http://", "https://"))
+    streamed = compression or source.encoding or is_web(entry.url)
     mark = source.separator or ""
     findable = mark and (not mark.strip("\r\n") or not any(mark.endswith(mark[:n]) for n in range(1, len(mark))))
     divisible = {
@@ -97,59 +98,7 @@ def make_file(entry: Entry, source: Source, index: int) -> File:
         "json": not streamed,
         "text": bool(findable) and not streamed,
     }.get(kind, False)
-    url = entry.name if remote else os.path.abspath(entry.name)
-    return File(index, redact(entry.name), url, entry.size, entry.stamp, kind, compression, divisible)
-
-
-def _hidden(name: str) -> bool:
-    return name.startswith(".") or name in TOOL_FOLDERS
-
-
-def _local(path: str) -> tuple[list[Entry], bool]:
-    """The files at a path, and whether it names just one file itself."""
-
-    def walk(name: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
-        status = os.stat(name)
-        if stat.S_ISREG(status.st_mode):
-            yield Entry(name, status.st_size, local_stamp(status))
-        elif not stat.S_ISDIR(status.st_mode):
-            raise ConfigError(f"input: {name} is not a regular file; save a pipe's output to a file first")
-        elif (identity := (status.st_dev, status.st_ino)) not in above:  # Links may form a loop.
-            for child in os.listdir(name):
-                if not _hidden(child):
-                    yield from walk(os.path.normpath(os.path.join(name, child)), above | {identity})
-
-    path = os.path.normpath(os.path.expanduser(path))
-    if os.path.lexists(path) or not re.search(r"[*?[]", path):
-        return list(walk(path, frozenset())), os.path.isfile(path)
-    base = path
-    while base and not os.path.isdir(base):  # A folder that exists is no pattern, even with [] in its name.
-        base = os.path.dirname(base)
-    if not (matches := glob.glob(glob.escape(base) + path[len(base) :], recursive=True)):
-        raise ConfigError(f"input: nothing matches {path}")
-    return list({entry for match in matches for entry in walk(os.path.normpath(match), frozenset())}), False
-
-
-def _remote(url: str) -> tuple[list[Entry], bool]:
-    fs, path = filesystem(url)
-    web = url.startswith(("http://", "https://"))
-    prefix = "" if web else "".join(re.findall(r"^\w+://(?:[^/]*@[^/]*)?", url))
-
-    def entry(name: str, info: dict[str, Any]) -> Entry:
-        return Entry(prefix + name, info.get("size") or 0, remote_stamp(info))
-
-    if web or fs.isfile(path):
-        return [entry(path, fs.info(path))], True
-    base = posixpath.dirname(re.split(r"[*?[]", path)[0]) if not fs.exists(path) else path
-    matches = {path: {"type": "directory"}} if base == path else fs.glob(path, detail=True)
-    found: dict[str, Any] = {}
-    for name, info in sorted(matches.items()):
-        if name not in found:
-            found |= fs.find(name, withdirs=True, detail=True) if info["type"] == "directory" else {name: info}
-    if not found:
-        raise FileNotFoundError
-    shown = (name for name in found if not any(map(_hidden, name[len(base) :].split("/"))))
-    return [entry(name, found[name]) for name in shown if found[name]["type"] == "file" and name[-1] != "/"], False
+    return File(index, entry.name, entry.url, entry.size, entry.stamp, kind, compression, divisible)
 
 
 def _natural(entry: Entry) -> tuple[Any, ...]:
@@ -159,7 +108,7 @@ def _natural(entry: Entry) -> tuple[Any, ...]:
 
 def _data_among(entries: list[Entry], source: Source) -> Iterator[Entry]:
     """Of the files in a folder or glob, those that are data. Any other is named in the log."""
-    ours = functools.cache(lambda folder: is_output(folder_at(folder or ".")))
+    ours = functools.cache(lambda folder: is_output(_folder(folder, source)))
     names = {entry.name for entry in entries}
 
     @functools.cache
@@ -169,7 +118,7 @@ def _data_among(entries: list[Entry], source: Source) -> Iterator[Entry]:
             return None
         try:
             listed = [
-                each["filename"] for each in json.loads(folder_at(folder or ".").read("state.json"))["_data_files"]
+                each["filename"] for each in json.loads(_folder(folder, source).read("state.json"))["_data_files"]
             ]
         except (ValueError, LookupError, TypeError):
             return None
@@ -184,22 +133,96 @@ def _data_among(entries: list[Entry], source: Source) -> Iterator[Entry]:
         folder, name = posixpath.split(entry.name)
         if OUR_NAMES.fullmatch(name) and (ours(folder) or ours(posixpath.dirname(folder))):
             continue
-        if name == "dataset_dict.json":
-            splits = json.loads(folder_at(folder or ".").read(name)).get("splits", ())
-            if len(splits) > 1:
-                choices = ", ".join(posixpath.join(folder, split) for split in splits)
-                raise ConfigError(f"input: {folder} holds several splits; choose from {choices}")
         if METADATA.fullmatch(name) or (name == "state.json" and saved_order(folder)):
             continue
         is_data = (source.type or type_of(name)[0]) and not LIKELY_METADATA.fullmatch(name)
         if is_data and name in (saved_order(folder) or [name]):
             yield entry
         else:
-            passed.append(printable(redact(entry.name)))
-    if passed:
-        more = f" and {len(passed) - 3} more" if len(passed) > 3 else ""
-        log.warning(
-            "Not read, as they do not look like data (to read one, give its path and `type`): %s%s",
-            ", ".join(passed[:3]),
-            more,
+            passed.append(entry.name)
+    _warn("Not read, as they do not look like data (to read one, give its path and `type`)", passed)
+
+
+def _folder(name: str, source: Source) -> Folder:
+    """A folder of a source, with the login that its name lacks."""
+    scheme, login, *_ = Url.parse(str(source.path))
+    return folder_at(name.replace(scheme, scheme + login, 1) if login else name or ".")
+
+
+def _warn(what: str, names: list[str]) -> None:
+    if names:
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        log.warning("%s: %s%s", what, printable(", ".join(names[:3])), more)
+
+
+def _refuse_tables(listing: Listing, entries: list[Entry]) -> None:
+    """A table keeps the files of its earlier versions, and only its log tells which rows still count."""
+    parquet = (entry for entry in entries if type_of(entry.name)[0] == "parquet")
+    folders = {
+        posixpath.dirname(each.name if "://" in each.url else os.path.realpath(each.url)) for each in parquet
+    }
+    above = {folder[: end.start()] for folder in folders for end in re.finditer(r"(?<![:/])(/|$)", folder)}
+    for folder in sorted(filter(None, above)):
+        for kind, (name, *within) in TABLES.items():
+            if listing.holds(folder, name) and all(listing.holds(f"{folder}/{name}", each) for each in within):
+                raise ConfigError(
+                    f"input: {folder} is a table of {kind}, whose files may hold deleted rows and old copies; "
+                    "export the table to plain Parquet files, and read those"
+                )
+
+
+def _of_split(listing: Listing, entries: list[Entry], source: Source) -> list[Entry]:
+    """The files of the source's split. Test data must not get into training unasked."""
+    path, wanted = redact(str(source.path)), source.split and KEYWORDS.get(source.split.lower(), source.split)
+    if wanted == "all":
+        return entries
+
+    def relative(name: str) -> str:
+        return posixpath.basename(name) if listing.base is None else name[len(listing.base) :].lstrip("/")
+
+    declared: dict[str, str] = {}
+    for folder, name in (posixpath.split(entry.name) for entry in listing.entries):
+        if name == "dataset_dict.json" and any(entry.name.startswith(folder) for entry in entries):
+            saved = json.loads(_folder(folder, source).read(name)).get("splits", ())
+            places = {posixpath.join(folder, split): KEYWORDS.get(split, split) for split in saved}
+            if len(saved) > 1 and not wanted:
+                raise ConfigError(
+                    f"input: {folder} holds several splits; set `split`, or choose from {', '.join(places)}"
+                )
+            declared |= {relative(place): split for place, split in places.items()}
+    splits = splits_of([relative(entry.name) for entry in entries], declared)
+    examples = {split: entry.name for split, entry in zip(splits[::-1], entries[::-1], strict=True) if split}
+    shown = ", ".join(f"{split} ({examples[split]})" for split in sorted(examples))
+    if not wanted:
+        if len(examples) > 1 and any("train" in split.split("+") for split in examples):
+            raise ConfigError(
+                f"input: the names in {path} show several splits: {shown}\n"
+                "Set the source's `split` to one of them (input.split=train), or to `all` to read every file."
+            )
+        return entries
+    if not examples and wanted == (splits_of([path], {})[0] or "train"):
+        return entries
+    if wanted not in examples:
+        raise ConfigError(
+            f"input: no names in {path} show the split {source.split!r}; they show {shown or 'none'}. "
+            "To read every file, set `split` to `all`."
         )
+    unclear = [entry.name for entry, split in zip(entries, splits, strict=True) if not split or "+" in split]
+    _warn(f"Not read, as their names do not show that they are {wanted}", unclear)
+    return [entry for entry, split in zip(entries, splits, strict=True) if split == wanted]
+
+
+def _each_once(entries: list[Entry]) -> list[Entry]:
+    """A file with several names keeps the one with the fewest links. A compressed copy cannot be told for one."""
+    kept: dict[Any, Entry] = {}
+    for entry in sorted(entries, key=lambda entry: entry.links):
+        kept.setdefault(entry.identity or entry.name, entry)
+    entries = [entry for entry in entries if kept[entry.identity or entry.name] is entry]
+    plain: dict[str, str] = {}
+    for name in (entry.name for entry in entries):
+        if (twin := plain.setdefault(name.rpartition(".")[0] if type_of(name)[1] else name, name)) != name:
+            raise ConfigError(
+                f"input: {twin} and {name} may hold the same documents; remove one, or use a glob that matches "
+                "only one. To read both, make each a source."
+            )
+    return entries

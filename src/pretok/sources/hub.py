@@ -7,18 +7,22 @@ import itertools
 import os
 import posixpath
 import uuid
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import xxhash
 
 from pretok.config import Source
 from pretok.errors import ConfigError, PretokError
+from pretok.network import client_options, explain, filesystem, may_pass, with_retries
 from pretok.sources.columnar import to_batches
-from pretok.sources.discovery import Entry, make_file, type_of
-from pretok.sources.files import Batch, File, Span, local_stamp, remote_stamp
+from pretok.sources.discovery import make_file, type_of
+from pretok.sources.files import Batch, File, Span
 from pretok.sources.json_records import batch_of, field_of
-from pretok.storage import filesystem, with_retries
+from pretok.sources.listing import Entry, local_entry, remote_entry
+from pretok.sources.remote import HUB_REQUEST, failures_explained
+from pretok.urls import WEB, redact
 
 ROWS = 256
 OUR_TYPES = {
@@ -56,6 +60,8 @@ def _arguments(source: Source) -> dict[str, Any]:
         "name": source.name,
         "data_files": source.data_files,
         "revision": source.revision,
+        "storage_options": {"hf": {"block_size": HUB_REQUEST}}
+        | {protocol: client_options(f"{protocol}://") for protocol in WEB},
     }
 
 
@@ -82,7 +88,7 @@ def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Sou
         if _same_rows(builder, source, entries):
             if (separator := getattr(builder.config, "sep", "\n" if builder.name == "text" else ",")) != ",":
                 source = dataclasses.replace(source, separator=separator)
-            return source, [make_file(entry, source, index) for entry in entries]
+            return source, list(_numbered(make_file(entry, source, index) for entry in entries))
         shards = _stream(source).num_shards
     except errors.GatedRepoError:
         problem = "it is gated: accept its terms on the Hub, and log in with `hf auth login`"
@@ -90,17 +96,25 @@ def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Sou
         problem = f"it has no revision {source.revision!r}"
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         problem = "the Hub has no such dataset; check the name, or for a private one log in with `hf auth login`"
-    except (ValueError, FileNotFoundError) as error:
-        problem = str(error).partition("\nExample of usage")[0]
+    except Exception as error:
+        if may_pass(error) or not isinstance(error, ValueError | FileNotFoundError):
+            raise PretokError(f"input: cannot resolve the dataset {redact(name)}: {explain(error)}") from None
+        problem = explain(error).partition("\nExample of usage")[0]
         problem += "\nChoose a config with `name`." if "config" in problem.lower() else ""
         problem += "\nLog in with `hf auth login`." if "gated" in problem else ""
-    except Exception as error:
-        raise PretokError(f"input: cannot resolve the dataset {name}: {error}") from None
     else:
         size = sum(entry.size for entry in entries) // shards
         stamp = xxhash.xxh3_64_hexdigest(ascii([(entry.size, entry.stamp) for entry in entries]).encode())
         return source, [File(index, f"{name}, shard {n}", str(n), size, stamp, "streamed") for n in range(shards)]
-    raise ConfigError(f"input: the dataset {name}: {problem}")
+    raise ConfigError(f"input: the dataset {redact(name)}: {problem}")
+
+
+def _numbered(files: Iterable[File]) -> Iterator[File]:
+    """`datasets` reads a file as often as it is listed, and a task is known by its files' names."""
+    seen: Counter[str] = Counter()
+    for file in files:
+        seen[file.name] += 1
+        yield file._replace(name=f"{file.name} ({seen[file.name]})") if seen[file.name] > 1 else file
 
 
 def _entries(urls: list[str]) -> list[Entry]:
@@ -111,11 +125,11 @@ def _entries(urls: list[str]) -> list[Entry]:
 
     def entry(url: str) -> Entry:
         if "://" not in url:
-            return Entry(url, (status := os.stat(url)).st_size, local_stamp(status))
+            return local_entry(url)
         folder, name = posixpath.split(url)
         fs, path = filesystem(url)
         info = listing(folder)[name] if url.startswith("hf://") else fs.info(path)
-        return Entry(url, info.get("size") or 0, remote_stamp(info))
+        return remote_entry(url, info)
 
     return [entry(url) for url in urls]
 
@@ -130,8 +144,12 @@ def _same_rows(builder: Any, source: Source, entries: list[Entry]) -> bool:
     feature = builder.info.features or builder.config.features
     for name in str(source.field).split("."):
         feature = feature.get(name) if isinstance(feature, dict) else None
-    # Any other feature is cast or decoded on the way.
-    return getattr(feature, "dtype", "string") in ("string", "large_string", "list")
+    # Lists and `Json` have no dtype, and our readers decode them. Any other feature is cast on the way.
+    return getattr(feature, "dtype", "string") in (
+        "string",
+        "large_string",
+        "list",
+    )
 
 
 def _stream(source: Source) -> Any:
@@ -163,10 +181,11 @@ def read_dataset(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
 
 
 def read_streamed(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
-    whole = _stream(source)
-    shard = whole.shard(whole.num_shards, int(span.file.url)).with_format("arrow")
-    batches = (batch for table in shard.iter(ROWS) for batch in table.combine_chunks().to_batches())
-    return to_batches(((batch, batch.nbytes) for batch in batches), str(source.field), chat)
+    with failures_explained():
+        whole = _stream(source)
+        shard = whole.shard(whole.num_shards, int(span.file.url)).with_format("arrow")
+        batches = (batch for table in shard.iter(ROWS) for batch in table.combine_chunks().to_batches())
+        yield from to_batches(((batch, batch.nbytes) for batch in batches), str(source.field), chat)
 
 
 def read_iterable(_: Span, source: Source, chat: bool) -> Iterator[Batch]:

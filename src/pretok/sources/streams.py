@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pretok.sources import files, signatures
-from pretok.sources.files import BATCH_BYTES, BadFile, File, Span, local_stamp, remote_stamp
-from pretok.storage import filesystem
+from pretok.sources.files import BATCH_BYTES, BadFile, File, Span, local_stamp
+from pretok.sources.remote import check_unchanged, open_remote
 
 REMOTE_READ = 8 << 20
 COMPRESSED_READ = 128 << 10
@@ -18,23 +18,14 @@ COMPRESSED_READ = 128 << 10
 @contextlib.contextmanager
 def open_file(file: File, seekable: bool = True) -> Iterator[Any]:
     """Open a file, making sure that it is still the one that was planned for."""
-
-    def check(size: int, stamp: str) -> None:
-        if size != file.size or (stamp and file.stamp and stamp != file.stamp):
-            raise BadFile("the file changed during the run; run again once it is whole")
-
-    if not file.is_remote:
-        with open(file.url, "rb") as opened:
-            yield opened
-            status = os.fstat(opened.fileno())
-            check(status.st_size, local_stamp(status))
+    if file.is_remote:
+        with open_remote(file, seekable) as remote:
+            yield remote
         return
-    fs, path = filesystem(file.url)
-    options = {"block_size": 0} if file.url.startswith("http") and not seekable else {"cache_type": "none"}
-    with fs.open(path, "rb", **options) as opened:
-        if file.url.startswith("s3"):  # s3fs then holds every read to this version.
-            check(opened.size, remote_stamp(opened.details))
+    with open(file.url, "rb") as opened:
         yield opened
+        status = os.fstat(opened.fileno())
+        check_unchanged(file, status.st_size, local_stamp(status))
 
 
 class Blocks:
@@ -88,8 +79,6 @@ class Blocks:
         while size > 0 or unknown:
             wanted = request if unknown else min(request, size)
             data = opened.read(wanted)
-            while len(data) < wanted and (more := opened.read(wanted - len(data))):
-                data += more
             if len(data) < wanted and not unknown:
                 raise EOFError(f"the file ended {size - len(data)} bytes early")
             if not data:

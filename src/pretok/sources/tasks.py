@@ -7,6 +7,7 @@ import xxhash
 
 from pretok.config import FILE_TYPES
 from pretok.sources.files import File, Span
+from pretok.urls import is_on_hub
 
 SMALLEST, SMALLEST_REMOTE, LARGEST = 4 << 20, 32 << 20, 128 << 20  # bytes as stored
 MOST_FILES, MOST_REMOTE_FILES = 256, 16
@@ -55,8 +56,9 @@ def plan_tasks(files: Iterable[File]) -> Iterator[Task]:
                 group, grouped = [], 0
             continue
         start = 0
-        while file.divisible and start + target(file) < file.size:
-            step = target(file)
+        # A task may cost two requests to the Hub, so there each is of the largest size, or takes the rest too.
+        on_hub = is_on_hub(file.url)
+        while file.divisible and start + (step := LARGEST if on_hub else target(file)) * (1 + on_hub) < file.size:
             yield Task((Span(file, start, start + step),))
             start, done = start + step, done + step
         yield Task((Span(file, start),))

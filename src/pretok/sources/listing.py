@@ -1,0 +1,152 @@
+"""All the files at a path, folder, glob or URL."""
+
+import fnmatch
+import glob
+import os
+import posixpath
+import re
+import stat
+import uuid
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+from pretok.errors import ConfigError
+from pretok.network import filesystem, may_pass
+from pretok.sources.files import local_stamp
+from pretok.sources.remote import remote_stamp
+from pretok.sources.splits import split_named
+from pretok.urls import Url, is_web, redact
+
+TOOL_FOLDERS = {"__MACOSX", "_delta_log", "_temporary", "_spark_metadata"}
+WILDCARD = re.compile(r"[*?[]")
+
+
+class Entry(NamedTuple):
+    name: str  # without credentials
+    url: str
+    size: int
+    stamp: str
+    identity: Hashable = None  # the same for all the links to a local file
+    links: int = 0  # how many of them the name passes through
+
+
+class Listing(NamedTuple):
+    entries: list[Entry]
+    base: str | None  # the folder that all the names start with; None if the path names one file itself
+    holds: Callable[[str, str], bool] = lambda folder, pattern: False  # whether a folder has such a name
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or name in TOOL_FOLDERS
+
+
+def local_entry(name: str, links: int = 0) -> Entry:
+    status = os.stat(name)
+    if not stat.S_ISREG(status.st_mode):
+        raise ConfigError(f"input: {name} is not a regular file; save a pipe's output to a file first")
+    # Some mounts give all files one inode number, so it is trusted only for hard links.
+    identity = (status.st_dev, status.st_ino) if status.st_nlink > 1 and status.st_ino else os.path.realpath(name)
+    return Entry(name, os.path.abspath(name), status.st_size, local_stamp(status), identity, links)
+
+
+def remote_entry(url: str, info: Mapping[str, Any]) -> Entry:
+    # Where nothing tells one version from another, no earlier run matches the stamp, and the text is compared.
+    return Entry(redact(url), url, info.get("size") or 0, remote_stamp(url, info) or f"unknown-{uuid.uuid4().hex}")
+
+
+def list_local(path: str) -> Listing:
+    """`glob.glob` would go round a loop of links until the system stops it."""
+    base = path = os.path.normpath(os.path.expanduser(path))
+    if not os.path.isdir(path) and (os.path.lexists(path) or not WILDCARD.search(path)):
+        return Listing([local_entry(path)], None)
+    while base and not os.path.isdir(base):  # A folder that exists is no pattern, even with [] in its name.
+        base = os.path.dirname(base)
+    entries, seen = {}, set()
+    queue = deque([(base, tuple(filter(None, path[len(base) :].split(os.sep))), 0)])
+    while queue:
+        name, pattern, links = queue.popleft()
+        if not os.path.isdir(name or "."):
+            if not pattern:
+                entries[name] = local_entry(name, links)
+            continue
+        if (visit := (os.path.realpath(name), pattern, split_named(os.path.basename(name)))) in seen:
+            continue
+        seen.add(visit)
+        word, rest = (pattern[0], pattern[1:]) if pattern else ("*", ())
+        if word == "**":
+            queue.appendleft((name, rest, links))
+            word, rest = "*", pattern
+        for child in sorted(fnmatch.filter(os.listdir(name or "."), word)):
+            if not _hidden(child) or _hidden(word):
+                child = os.path.normpath(os.path.join(name, child))
+                is_link = os.path.islink(child)  # Links wait, so that a folder is found by its own name first.
+                (queue.append if is_link else queue.appendleft)((child, rest, links + is_link))
+    if not entries and base != path:
+        raise ConfigError(f"input: nothing matches {path}")
+    return Listing(list(entries.values()), "" if base == "." else base, _local_holds)
+
+
+def _local_holds(folder: str, pattern: str) -> bool:
+    return bool(glob.glob(os.path.join(glob.escape(folder), pattern)))
+
+
+def list_remote(url: str) -> Listing:
+    fs, path = filesystem(url)
+    if is_web(url):
+        return Listing([remote_entry(url, fs.info(path))], None)
+    # A filesystem's own paths start with the bucket, but lack the host and the login.
+    parts = Url.parse(url)
+    origin = parts.scheme + parts.login + parts.host
+    root = fs._strip_protocol(origin + "/").rstrip("/") if parts.host else ""
+
+    def url_of(name: str) -> str:
+        return parts.scheme + name if WILDCARD.search(root) else origin + name[len(root) :] + parts.query
+
+    fs.invalidate_cache()
+    pin = _pinning(fs, path) if url.startswith("hf://") else str
+
+    def entry(name: str, info: Mapping[str, Any]) -> Entry:
+        return remote_entry(url_of(name), info)._replace(url=pin(url_of(name)))
+
+    if fs.isfile(path):
+        return Listing([entry(path, fs.info(path))], None)
+    base = posixpath.dirname(WILDCARD.split(path)[0]) if not fs.exists(path) else path
+    matches = {path: {"type": "directory"}} if base == path else fs.glob(path, detail=True)
+    found: dict[str, Any] = {}
+    known: dict[str, set[str]] = defaultdict(set)  # what the folders hold that were listed whole
+    for name, info in sorted(matches.items()):
+        if name not in found:
+            within = fs.find(name, withdirs=True, detail=True) if info["type"] == "directory" else {}
+            found |= {name: info} | within
+            for each in within.keys() - {name}:
+                known[redact(url_of(posixpath.dirname(each))).rstrip("/")].add(posixpath.basename(each))
+    if not any(info["type"] == "file" for info in found.values()):
+        raise FileNotFoundError
+
+    def holds(folder: str, pattern: str) -> bool:
+        if folder in known:
+            return bool(fnmatch.filter(known[folder], pattern))
+        name = posixpath.join(root + Url.parse(folder).path, pattern)
+        try:
+            return bool(fs.glob(name) if WILDCARD.search(pattern) else fs.exists(name))
+        except Exception as error:  # The folders above a source need not be open to us.
+            if may_pass(error):
+                raise
+            return False
+
+    shown = (name for name in found if not any(map(_hidden, name[len(base) :].split("/"))))
+    entries = [entry(name, found[name]) for name in shown if found[name]["type"] == "file" and name[-1] != "/"]
+    return Listing(entries, redact(url_of(base)), holds)
+
+
+def _pinning(fs: Any, path: str) -> Callable[[str], str]:
+    """Gives the URL of a Hub file at today's commit, which a later push cannot change."""
+    from huggingface_hub import HfApi
+
+    if path.startswith("buckets/"):
+        return str
+    repo = fs.resolve_path(path)
+    commit = HfApi(token=fs.token).repo_info(repo.repo_id, repo_type=repo.repo_type, revision=repo.revision).sha
+    kind = "" if repo.repo_type == "model" else f"{repo.repo_type}s/"
+    return lambda url: f"hf://{kind}{repo.repo_id}@{commit}/{fs.resolve_path(url).path_in_repo}"
