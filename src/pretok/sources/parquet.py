@@ -13,11 +13,21 @@ from pretok.config import Source
 from pretok.documents import Texts
 from pretok.sources.columnar import MOST_ROWS, to_batches, wanted_columns
 from pretok.sources.files import BATCH_BYTES, BadFile, Batch, File, Span
-from pretok.sources.parquet_pages import DICTIONARY, LARGEST_PAGE, LightCopy, can_lighten, extent, pages_of
+from pretok.sources.parquet_pages import (
+    DELTA,
+    DELTA_LENGTH,
+    DICTIONARY,
+    LARGEST_PAGE,
+    PLAIN,
+    LightCopy,
+    can_lighten,
+    extent,
+    pages_of,
+)
 from pretok.sources.streams import open_file
 
 FEW_ROWS = 8  # read at a time where nothing tells how large they are
-LARGEST_READ = 32 << 20  # Any more rows at a time are known to fit in this.
+LARGEST_READ = 16 << 20  # Rows that may take more than this are read a few at a time.
 Sized = tuple[pa.RecordBatch, float]  # with the bytes of the file that it accounts for
 _last_footer: dict[File, tuple[Any, list[int]]] = {}
 
@@ -134,16 +144,18 @@ class _Reader:
             if page.kind == DICTIONARY:
                 longest = page.size
                 # Looking for the longest value pays where so loose a bound would make for many tiny reads.
-                if rows * longest > 8 * LARGEST_READ and page.values > 2048:
+                if rows * longest > 16 * LARGEST_READ and page.values > 2048:
                     longest = self._longest(group, column.path)
                 continue
-            # Other encodings can give a value again and again: one of the dictionary's, or of the page's.
-            most = page.size if page.is_plain else page.values * max(longest, page.size * (not longest))
+            # A page may give one value again and again: the dictionary's longest, or one of its own.
+            is_flat = page.encoding in (PLAIN, DELTA_LENGTH)
+            most = page.size if is_flat else page.values * (page.size if page.encoding == DELTA else longest)
             if size and size + most > BATCH_BYTES:
                 yield row
                 size = 0
             if most > LARGEST_READ:
-                step = 4 * FEW_ROWS if page.is_plain else max(FEW_ROWS, page.values * LARGEST_READ // most)
+                # Within a large flat page only the average is known, so reads stay far below the limit.
+                step = max(FEW_ROWS, page.values * (LARGEST_READ // 1024 if is_flat else LARGEST_READ) // most)
                 yield from range(row + step, row + page.values, step)
             row, size = row + page.values, size + most
 

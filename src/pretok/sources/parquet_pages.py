@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pretok.documents import holds_text
+from pretok.documents import Texts, holds_text
 from pretok.sources.files import BATCH_BYTES
 
 LARGEST_PAGE = 100 << 20  # A dictionary counts twice, as pyarrow copies it.
 LONG_VALUE = 1 << 10
 DATA, DICTIONARY, DATA_V2 = 0, 2, 3
-PLAIN = 0
+PLAIN, DELTA_LENGTH, DELTA = 0, 6, 7  # encodings
 STREAMABLE = ("UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD", "BROTLI")
 
 
@@ -52,13 +52,12 @@ class Page(NamedTuple):
         return int(self.details.get(1, 0))
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it holds each value whole, after its length."""
-        return self.kind == DICTIONARY or self.details.get(4 if self.kind == DATA_V2 else 2) == PLAIN
+    def encoding(self) -> int:
+        return PLAIN if self.kind == DICTIONARY else int(self.details.get(4 if self.kind == DATA_V2 else 2, PLAIN))
 
     @property
     def is_huge(self) -> bool:
-        return self.is_plain and self.size * (1 + (self.kind == DICTIONARY)) > LARGEST_PAGE
+        return self.encoding == PLAIN and self.size * (1 + (self.kind == DICTIONARY)) > LARGEST_PAGE
 
 
 def extent(chunk: Any) -> tuple[int, int]:
@@ -184,13 +183,14 @@ class LightCopy:
             return pa.Array.from_buffers(kind, len(array), own, offset=array.offset, children=children)
         if not holds_text(kind) or kind == pa.null():
             return array
-        values = array.cast(pa.large_binary()).to_pylist()
+        values = [bytes(value) for value in Texts.from_arrow(array)]
         for n, value in enumerate(values):
-            if value and value.startswith(self.mark):
+            if value.startswith(self.mark):
                 self.aside.seek(int(value.split()[1]))
                 values[n] = self.aside.read(int(value.split()[2]))
-        # Bad UTF-8 is found later, record by record.
-        return pa.array(values, pa.large_binary()).view(pa.large_string()).cast(kind)
+        # As a string, so that the cast does not check UTF-8: that is done later, record by record.
+        buffers = [array.is_valid().buffers()[1], *Texts.from_bytes(values).to_arrow().buffers()[1:]]
+        return pa.Array.from_buffers(pa.large_string(), len(array), buffers).cast(kind)
 
 
 def can_lighten(page: Page, chunk: Any) -> bool:
