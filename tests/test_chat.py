@@ -47,7 +47,7 @@ def test_other_formats(load, name, text, trained):
     assert (load(name).decode(ids), load(name).decode(ids[mask == 1])) == (text.format(trained), trained)
 
 
-@pytest.mark.parametrize("format", ["npy", "arrow", "datatrove"])
+@pytest.mark.parametrize("format", ["npy", "arrow"])
 def test_pipeline(load, format):
     given = conversations(700)
     write("in.jsonl", jsonl([*given, None, []], "messages"))

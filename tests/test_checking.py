@@ -179,6 +179,19 @@ def test_inspect():
     assert "no document 999" in cli("inspect", "out", "--doc", "999", code=2).stderr
 
 
+def test_inspect_a_long_document_and_one_split():
+    run(write("in.jsonl", jsonl(["a " * 5000, *TEXTS])), validation=0.2)
+    assert "4,002 tokens not shown" in cli("inspect", "out", "--doc", "0").stdout
+    shown = cli("inspect", "out", "--split", "validation").stdout
+    assert "document of validation" in shown and "train" not in shown
+    assert "has no split 'test'" in cli("inspect", "out", "--split", "test", code=1).stderr
+
+
+def test_chat_is_refused_where_the_trainer_reads_no_mask():
+    with pytest.raises(PretokError, match=r"datatrove cannot hold chat's loss mask; choose from npy, arrow$"):
+        run("in.jsonl", tokenizer="llama3", chat=True, format="datatrove")
+
+
 def test_dry_run():
     texts = make_texts(4000, words=300)
     write("in/a.jsonl", jsonl(texts * 8))

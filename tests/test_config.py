@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 import subprocess
@@ -6,7 +7,7 @@ import sys
 import jsonschema
 import pytest
 import yaml
-from helpers import write
+from helpers import cli, contents, jsonl, write
 
 from pretok import ConfigError
 from pretok.config import AUTO, ChatConfig, Source, check_config, cpus, given_keys, settings
@@ -76,6 +77,20 @@ def test_overrides():
 def test_mistakes(text, message):
     with pytest.raises(ConfigError, match=message):
         parse(text)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ("input=a", "input=b"),
+        ("seed=1", "output=x", "seed=2"),
+        ("input=a", "input.path=b"),
+        ("input.0=b", "input=a"),
+    ],
+)
+def test_a_key_given_twice(overrides):
+    with pytest.raises(ConfigError, match="given twice on the command line"):
+        parse(BASE, *overrides)
 
 
 def test_the_order_of_overrides_makes_no_difference():
@@ -233,3 +248,35 @@ def test_the_help_imports_nothing_heavy():
     assert dict(help_rows())["chat.headers"].endswith("[true]")
     code = "import sys, pretok.config.schema; assert not {'numpy', 'yaml', 'msgspec'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_commands_that_describe_the_keys():
+    assert json.loads(cli("schema").stdout) == json_schema()
+    listed = cli("run", "--help").stdout
+    assert all(f"\n  {name} " in listed for name, _ in help_rows())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["run", "--input", "x"], "write input=x"),
+        (["run", "--shard-tokens=1B"], "write shard_tokens=1B"),
+        (["run", "--shuffle", "input=x"], "write shuffle=VALUE"),
+        (["convert", "a", "b", "--format", "raw"], "write format=raw"),
+        (["run", "--dryrun"], "--dry-run"),
+    ],
+)
+def test_a_key_typed_as_an_option(arguments, advice):
+    assert advice in cli(*arguments, code=2).stderr
+
+
+@pytest.mark.parametrize("path", ["{root}/${{TOKEN}}/in.jsonl", "${{BASE}}/in.jsonl"])
+def test_a_secret_from_the_environment_is_not_written(s3, monkeypatch, path):
+    s3.client.put_object(Bucket=s3.bucket, Key="SECRET/in.jsonl", Body=jsonl(["text"]) + b"bad\n")
+    monkeypatch.setenv("TOKEN", "SECRET")
+    monkeypatch.setenv("BASE", f"{s3.root}/SECRET")
+    arguments = ["run", f"input={path.format(root=s3.root)}", "tokenizer=gpt2", "output=out", "on_error=skip"]
+    assert "SECRET" not in cli(*arguments).stderr
+    assert not any(b"SECRET" in data for data in contents("out", "*.json*").values())
+    assert "already complete" in cli(*arguments).stdout
+    cli("verify", "out", "--source")

@@ -17,14 +17,17 @@ from tiktoken_ext import openai_public
 import pretok
 from pretok.documents import Texts
 from pretok.tokenizer import presets, reference
-from pretok.tokenizer.backends import SCANNERS
+from pretok.tokenizer.backends import Tiktoken
 from pretok.tokenizer.engine import encoder, layout
+from pretok.tokenizer.engine.definition import Definition, Step
+from pretok.tokenizer.splitters import SPLITTERS
 from pretok.tokenizer.vocabulary import Vocabulary
 
 FAMILIES = ["gpt2", "cl100k_base", "o200k_base", "llama3", "llama4", "zhinao"]
 # A few members of every class that a pattern or a safe cut tells apart.
 ATOMS = [
-    *"aAzZsStTdmlLrveE019'/.(_ \t\n\r\x0b\x1c\x00\x7fſéÉǅʰ中あ́٣½\x85\xa0  　ကẠ’😀文。，ー한Ａａ１\u3099",
+    *"aAzZsStTdmlLrveE019'/.(_ \t\n\r\x0b\x1c\x00\x7fſéÉǅʰ中あ́٣½\x85\xa0  　ကẠ’😀文。，ー한Ａａ１",
+    *"\u3099〇⺀・\u3040\u200b",
     *[
         "  ",
         "\n\n",
@@ -51,6 +54,10 @@ def assert_exact(tokenizer, texts):
     assert len(encoded) == len(texts)
     for text, start, stop in zip(texts, offsets, offsets[1:], strict=False):
         assert np.array_equal(ids[start:stop], tokenizer.encode_reference(text)), repr(text[:200])
+
+
+def by_library(tokenizer, texts):
+    return tokenizer.backend.encode(texts, (None, None), frozenset())[0].ids
 
 
 def random_texts(seed, count, atoms):
@@ -90,7 +97,7 @@ def test_many_random_texts(load, name):
     assert_exact(load(name), random_texts(0, 20_000, 30) + random_texts(1, 40, 30_000))
 
 
-@pytest.mark.parametrize("pattern", [*SCANNERS])
+@pytest.mark.parametrize("pattern", SPLITTERS, ids=range(len(SPLITTERS)))
 def test_splitting_shows_in_every_id(pattern, tmp_path):
     """Real vocabularies hide a wrong split where no token crosses it. Here any two bytes merge."""
     used = sorted(set("".join(ATOMS).encode()))
@@ -100,8 +107,10 @@ def test_splitting_shows_in_every_id(pattern, tmp_path):
     assert_exact(made_up(tmp_path, pattern, pairs), short + random_texts(2, 30_000, 20))
 
 
-@pytest.mark.parametrize("pattern", [*SCANNERS])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("pattern", SPLITTERS, ids=range(len(SPLITTERS)))
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(3, 12))]
+)
 def test_cuts_within_cjk_phrases(pattern, seed, tmp_path):
     """Tokens hold parts of characters, cross a few of their borders, or are made by no merge."""
     rng = random.Random(seed)
@@ -138,7 +147,7 @@ def test_every_code_point(load, name, context):
     points = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
     texts = ["".join(map(context.format, points[start : start + 500])) for start in range(0, len(points), 500)]
     tokenizer = load(name, max_run=None)
-    assert np.array_equal(tokenizer.encode_batch(texts).values, tokenizer.backend.encode_slices(texts).ids)
+    assert np.array_equal(tokenizer.encode_batch(texts).values, by_library(tokenizer, texts))
 
 
 @family
@@ -150,11 +159,9 @@ def test_every_vocabulary_entry(load, name):
 @family
 def test_tiny_cache(load, name):
     tokenizer = load(name)
-    backend, texts = tokenizer.backend, random_texts(3, 3000, 60)
-    tiny = encoder.Encoder(backend.vocabulary, backend.scanner, backend.space_ids, cache_bits=1)
-    texts = [backend.rewrite(text) for text in texts]
-    encoded, _ = tiny.encode([Texts.from_strings(texts)], None, None, None, None)
-    assert np.array_equal(encoded.ids, backend.encode_slices(texts).ids)
+    texts = random_texts(3, 3000, 60)
+    tiny = encoder.Encoder(tokenizer.definition, tokenizer.backend, (None, None), cache_bits=1)
+    assert np.array_equal(tiny.encode([Texts.from_strings(texts)], None, None)[0].ids, by_library(tokenizer, texts))
 
 
 @family
@@ -199,19 +206,50 @@ def test_text_that_ends_at_an_unreadable_page(load, name):
     repeats=st.integers(1, 9),
     max_run=st.integers(1, 90),
     max_chunk=st.none() | st.integers(1, 200),
+    allowed=st.sampled_from([frozenset(), frozenset([300])]),
 )
-def test_slicing(text, repeats, max_run, max_chunk):
-    text = "".join(char * repeats for char in text)
-    staged, sliced = encoder.stage(Texts.from_strings([text]), max_run, max_chunk)
-    expected = [part.encode() for part in reference.slices(text, max_run, max_chunk)] or [b""]
-    assert staged[:-1].tobytes().split(bytes([layout.SLICE_END])) == expected
-    assert sliced[0] == (len(expected) > 1)
+def test_slicing(spaces_before_slices, text, repeats, max_run, max_chunk, allowed):
+    backend, sliced = spaces_before_slices
+    text = "<|e|>".join("".join(char * repeats for char in part) for part in text.split("the"))
+    sliced._state["max_run"], sliced._state["max_chunk"] = max_run, max_chunk or 1 << 40
+    sliced.allow(allowed)
+    segments = list(backend.segments(text, (max_run, max_chunk), allowed))
+    expected = [[each] if isinstance(each, int) else list(f" {each}".encode()) for each in segments if each]
+    documents, notes = sliced.encode([Texts.from_strings(["", text])], None, None)
+    assert documents.ids.tolist() == [id_ for ids in expected for id_ in ids]
+    assert notes.tolist() == [
+        0,
+        (None in segments) * layout.SLICED + ("<|e|>" in text and not allowed) * layout.SPELLS_SPECIAL,
+    ]
 
 
-def test_whitespace_is_pythons():
+@pytest.fixture(scope="module")
+def spaces_before_slices():
+    """An encoder whose ids are bytes, with a space to show where each slice starts."""
+    ranks = Vocabulary.from_ranks({bytes([byte]): byte for byte in range(256)})
+    backend = Tiktoken({"<|e|>": 300}, ranks, presets.LLAMA3.pattern, {}, {})
+    plain = backend.for_engine()
+    definition = Definition((*plain.steps, Step(layout.SPACE_ALWAYS)), plain.splitter)
+    return backend, encoder.Encoder(definition, backend, (None, None))
+
+
+@given(text=tricky, max_run=st.integers(1, 9))
+def test_slices_are_as_documented(text, max_run):
+    runs = ["".join(run) for _, run in itertools.groupby(text, str.isspace)]
+    cuts = [
+        start + at
+        for run, start in zip(runs, itertools.accumulate(map(len, runs), initial=0), strict=False)
+        for at in range(max_run, len(run), max_run)
+    ]
+    assert list(reference.slices(text, max_run)) == [
+        text[a:b] for a, b in itertools.pairwise([0, *cuts, len(text)])
+    ]
+
+
+def test_whitespace_is_pythons(load):
     points = [chr(code) for code in range(0x3100)]
-    _, sliced = encoder.stage(Texts.from_strings([f" {point}" for point in points]), 1, None)
-    assert sliced.tolist() == [point.isspace() for point in points]
+    _, notes = load("gpt2", max_run=1).encode_texts([Texts.from_strings([f" {point}" for point in points])])
+    assert notes.tolist() == [point.isspace() for point in points]
 
 
 @pytest.mark.parametrize("unit", [" ", "a", "中", "ab"])
@@ -238,7 +276,7 @@ def test_vocabularies_that_no_training_made(data, tmp_path):
 def test_the_obvious_merge_agrees(load, name, text):
     backend = load(name).backend
     ranks = backend.vocabulary.ranks
-    pieces = regex.findall(backend.pattern, text)
-    assert [ranks[part] for piece in pieces for part in reference.trace(piece.encode(), ranks)[-1]] == [
+    pretokens = regex.findall(backend.pattern, text)
+    assert [ranks[part] for pretoken in pretokens for part in reference.trace(pretoken.encode(), ranks)[-1]] == [
         *load(name).encode(text)
     ]

@@ -31,7 +31,9 @@ def test_from_a_wheel_and_from_git():
         installed("pretok", "run", "configs/quickstart.yaml", f"output=out{number}")
         assert contents(f"out{number}") == contents("expected")
     assert number == 1
+    installed("pretok", "run", "configs/quickstart.yaml", "tokenizer=openai-community/gpt2", "output=hub")
+    assert contents("hub") == contents("expected")
 
-    needs = {"llama": "tokenizer=llama3", "hf": "tokenizer={hf: openai-community/gpt2}", "ray": "ray=auto"}
+    needs = {"llama": "tokenizer=llama3", "ray": "ray=auto"}
     for extra, setting in (needs | {"s3": "input=s3://bucket/text"}).items():
         assert f"the {extra!r} extra" in installed("pretok", "run", "configs/quickstart.yaml", setting, code=2)

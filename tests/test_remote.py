@@ -33,8 +33,8 @@ def card(*configs):
     return f"---\n{json.dumps({'configs': configs})}\n---\n".encode()
 
 
-def from_hub(*arguments, name="org/data", code=0):
-    return cli("run", f"input.dataset={name}", "tokenizer=gpt2", "output=out", *arguments, code=code)
+def from_hub(*arguments, name="org/data", tokenizer="gpt2", code=0):
+    return cli("run", f"input.dataset={name}", f"tokenizer={tokenizer}", "output=out", *arguments, code=code)
 
 
 @pytest.fixture
@@ -399,7 +399,7 @@ def test_messages_as_json_from_the_hub(hub, stored):
     readme = f"---\n{json.dumps({'dataset_info': {'features': [feature]}})}\n---\n".encode()
     pq.write_table(pa.table({"messages": [value]}), "a.parquet")
     hub.repos["org/data"] = [{"README.md": readme, "train.parquet": Path("a.parquet").read_bytes()}]
-    from_hub("chat=true", "tokenizer=llama3")
+    from_hub("chat=true", tokenizer="llama3")
     manifest = json.loads(Path("out/manifest.json").read_bytes())
     assert (manifest["inputs"][0]["files"][0]["type"], manifest["counts"]["written"]) == ("parquet", 1)
 

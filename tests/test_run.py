@@ -89,8 +89,9 @@ def test_mistakes_get_one_message_and_change_nothing(arguments, code, message):
     write("in.jsonl", jsonl(TEXTS))
     write("empty.jsonl", jsonl(["", None]))
     write("mine/manifest.json", '{"format_version": 1}')
+    write("config.yaml", "input: in.jsonl\ntokenizer: gpt2\noutput: out")
     before = contents(".", "**/*")
-    done = cli("run", "input=in.jsonl", "tokenizer=gpt2", "output=out", *arguments, code=code)
+    done = cli("run", "config.yaml", *arguments, code=code)
     assert message in done.stderr and done.stderr.count("Error") == 1 and not done.stdout
     assert contents(".", "**/*") == before and not Path("out").exists()
 
@@ -155,10 +156,9 @@ def test_workers_import_the_callers_own_copy():
 
 
 @pytest.mark.heavy
-def test_compiling_with_no_other_interpreter_and_no_cache(monkeypatch):
+def test_compiling_with_no_cache(monkeypatch):
     monkeypatch.setenv("PRETOK_CACHE", write("a file", ""))
-    code = "import sys, pretok; sys.executable = None; print(pretok.load_tokenizer('gpt2').encode('Hello'))"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    done = cli("encode", "gpt2", "Hello", "--json")
     assert done.stdout == "[15496]\n" and done.stderr.count("set PRETOK_CACHE") == 1
 
 

@@ -12,7 +12,6 @@ from helpers import AWKWARD, cli, documents, jsonl, make_texts, run, write
 
 import pretok
 from pretok import ConfigError, PretokError
-from pretok.tokenizer.backends import Compiled
 from pretok.tokenizer.export import export
 from pretok.tokenizer.presets import PRESETS
 from pretok.tokenizer.vocabulary import byte_alphabet
@@ -139,7 +138,7 @@ def test_torchtune_list():
 def test_own_rank_file(load, cl100k_file, pattern, caplog):
     spec = {"file": cl100k_file, "pattern": pattern, "special_tokens": ["<s>", "</s>"]}
     tokenizer = pretok.load_tokenizer(spec | {"bos_token": "<s>", "eos_token": "</s>"}, max_run=9)
-    assert isinstance(tokenizer.backend, Compiled) == (pattern in PRESETS) == ("slower" not in caplog.text)
+    assert bool(tokenizer.definition) == (pattern in PRESETS) == ("slower" not in caplog.text)
     assert tokenizer.encode_batch(TEXTS, bos=True, eos=True).to_pylist() == [
         [100256, *tokenizer.encode_reference(text), 100257] for text in TEXTS
     ]
@@ -218,7 +217,7 @@ def test_hugging_face(model, bos, eos):
     spelt, texts = "a " + " ".join(tokenizer.special_tokens), [*REAL_TEXT, *make_texts(20)]
     manifest = run(write("in.jsonl", jsonl([*texts, spelt])), tokenizer={"hf": model})
     assert (manifest["bos_id"], manifest["eos_id"], tokenizer.max_run) == (bos, eos, None)
-    library, before = tokenizer.backend.library, [] if bos is None else [bos]
+    library, before = tokenizer.backend.loaded, [] if bos is None else [bos]
     plain = [text for text in texts if "<|endoftext|>" not in text]
     expected = [[*before, *library.encode(text, add_special_tokens=False).ids, eos] for text in plain]
     assert [ids for ids, text in zip(documents(), texts, strict=False) if text in plain] == expected
@@ -229,7 +228,7 @@ def test_hugging_face(model, bos, eos):
 
 
 def test_hugging_face_truncation_and_padding_are_off(load):
-    definition = json.loads(pretok.load_tokenizer({"hf": "openai-community/gpt2"}).backend.definition)
+    definition = json.loads(pretok.load_tokenizer({"hf": "openai-community/gpt2"}).backend.data)
     definition["truncation"] = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
     padding = {"strategy": "BatchLongest", "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "!"}
     write("folder/tokenizer.json", json.dumps(definition | {"padding": padding}))
@@ -257,6 +256,6 @@ def test_text_that_a_pattern_would_drop_is_a_bad_record(cl100k_file, in_process)
 
 
 def test_another_models_config_names_no_eos():
-    write("own/tokenizer.json", pretok.load_tokenizer({"hf": "EleutherAI/pythia-70m"}).backend.definition)
+    write("own/tokenizer.json", pretok.load_tokenizer({"hf": "EleutherAI/pythia-70m"}).backend.data)
     write("own/config.json", '{"eos_token_id": 50256}')
     assert pretok.load_tokenizer({"hf": "own"}).eos_id is None

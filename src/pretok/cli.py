@@ -70,7 +70,32 @@ def _write(output: str, quiet: bool, job: Callable[[], tuple[Any, bool]]) -> Non
         click.echo(f"Bad records skipped: {manifest.counts['bad']:,}; see skipped.jsonl.", err=True)
 
 
-@commands.command()
+class _TakesKeys(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        typed = list(args)  # The parser uses them up.
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            from pretok.config.schema import help_rows
+
+            key = error.option_name.lstrip("-").replace("-", "_")
+            if key not in dict(help_rows()):
+                raise
+            words = [part for word in typed for part in (word.split("=", 1) if word.startswith("-") else [word])]
+            value = [*words, "-"][words.index(error.option_name) + 1]
+            value = "VALUE" if value.startswith("-") or "=" in value or "://" in value else printable(value)
+            raise click.UsageError(f"{key} is a key, not an option: write {key}={value}", ctx) from None
+
+
+class _Run(_TakesKeys):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from pretok.config.schema import help_rows
+
+        with formatter.section("Keys, with their defaults"):
+            formatter.write_dl(help_rows())
+
+
+@commands.command(cls=_Run)
 @click.argument("arguments", nargs=-1, metavar="[CONFIG] [KEY=VALUE]...")
 @overwrite_option
 @click.option("--dry-run", is_flag=True, help="Check everything and estimate the job, writing nothing.")
@@ -96,7 +121,7 @@ def run(arguments: tuple[str, ...], overwrite: bool, dry_run: bool, quiet: bool)
     click.echo(reports.dry_run(running.dry_run(config, overwrite, quiet)))
 
 
-@commands.command()
+@commands.command(cls=_TakesKeys)
 @click.argument("out")
 @click.argument("new")
 @click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
@@ -113,9 +138,9 @@ def convert(out: str, new: str, settings: tuple[str, ...], overwrite: bool, quie
 @commands.command()
 @click.argument("out")
 @click.option("--doc", type=int, help="Show this document, counted from 0, token by token.")
-@click.option("--split", default="train", show_default=True, help="The split of --doc.")
+@click.option("--split", help="Show only this split. With --doc, the default is train.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def inspect(out: str, doc: int | None, split: str, as_json: bool) -> None:
+def inspect(out: str, doc: int | None, split: str | None, as_json: bool) -> None:
     """Show counts, sizes and document lengths of an output."""
     from pretok import corpus, manifest, reports, storage, verification
 
@@ -123,10 +148,10 @@ def inspect(out: str, doc: int | None, split: str, as_json: bool) -> None:
     found = manifest.read_manifest(folder)
     corpus.check_sizes(folder, found.files())
     if doc is None:
-        facts = reports.statistics(folder, found)
+        facts = reports.statistics(folder, found, split)
         click.echo(json.dumps(facts, indent=1) if as_json else reports.inspection(found, facts))
         return
-    documents = corpus.Corpus(folder, found, split)
+    documents = corpus.Corpus(folder, found, split or "train")
     try:
         ids, mask = documents[doc], documents.loss_mask(doc) if found.loss_mask else None
     except IndexError as error:
@@ -134,7 +159,7 @@ def inspect(out: str, doc: int | None, split: str, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({"ids": ids.tolist()} | ({} if mask is None else {"loss_mask": mask.tolist()})))
     else:
-        click.echo(reports.token_by_token(verification.tokenizer_of(found), ids, mask))
+        click.echo(reports.token_by_token(verification.tokenizer_of(found), ids, mask, shorten=True))
 
 
 @commands.command()
@@ -171,7 +196,7 @@ def _tokenizer(name: str) -> Any:
 def encode(tokenizer: str, text: str | None, trace: bool, as_json: bool) -> None:
     """Show the tokens and ids of TEXT, or of stdin.
 
-    TOKENIZER is a preset, or a mapping such as '{hf: openai-community/gpt2}'.
+    TOKENIZER is a preset, a folder, a Hub id, or a mapping as in a config.
     """
     from pretok import reports
 
@@ -185,6 +210,14 @@ def encode(tokenizer: str, text: str | None, trace: bool, as_json: bool) -> None
             click.echo(line)
     ids = loaded.encode(text)
     click.echo(json.dumps(ids.tolist()) if as_json else reports.token_by_token(loaded, ids))
+
+
+@commands.command()
+def schema() -> None:
+    """Print the config's JSON Schema, for editors."""
+    from pretok.config.schema import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=1))
 
 
 @commands.command()

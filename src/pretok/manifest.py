@@ -1,7 +1,6 @@
 """manifest.json: what an output holds and how it was made. docs/format.md describes each field."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal
@@ -17,7 +16,6 @@ from pretok.storage import PRIVATE, Folder
 FORMAT_VERSION = 1
 MANIFEST, SKIPPED, PLAN = "manifest.json", "skipped.jsonl", f"{PRIVATE}/plan.json"
 SPLITS = ("train", "validation")
-SHARD_FILE = re.compile(r"shard-\d{5,}\.(npy|arrow|bin|idx|index|mask|ds(\.index|\.loss|\.metadata)?)")
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 Id = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 COUNTS = ("read", "written", "empty", "bad", "repaired", "sliced", "truncated", "untrained", "text_bytes")

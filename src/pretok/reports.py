@@ -24,6 +24,7 @@ NOTES = {
     "bad": f"bad (listed in {SKIPPED})",
     "repaired": "with a lone surrogate replaced",
     "sliced": "sliced",
+    "spells_special": "with a special token spelled out as text (see allowed_special)",
     "truncated": "truncated",
     "untrained": "with nothing to train on",
 }
@@ -45,7 +46,9 @@ def _splits_and_records(manifest: Manifest, names: Iterable[str]) -> Iterator[st
             plural(len(split.shards), "shard"),
         )
         yield f"{printable(name)}: {', '.join(counts)}, {size}"
-    notes = "".join(f", {manifest.counts[name]:,} {note}" for name, note in NOTES.items() if manifest.counts[name])
+    notes = "".join(
+        f", {manifest.counts[name]:,} {note}" for name, note in NOTES.items() if manifest.counts.get(name)
+    )
     yield f"{plural(manifest.counts['read'], 'record')} read{notes}"
 
 

@@ -162,6 +162,14 @@ def special_tokens(value: Any, key: str) -> tuple[str, ...] | dict[str, int]:
 
 
 @accepts(TEXT, list_of(TEXT))
+def allowed_special(value: Any, key: str) -> str | tuple[str, ...] | None:
+    names = tuple(sorted({text(name, key) for name in (value if isinstance(value, Set) else items(value, key))}))
+    if len(names) == 1 and names[0].lower() in ("all", "none"):
+        return "all" if names[0].lower() == "all" else None
+    return names or None
+
+
+@accepts(TEXT, list_of(TEXT))
 def paths(value: Any, key: str) -> list[str]:
     return [path(item, key) for item in items(value, key)]
 

@@ -15,7 +15,7 @@ MAX_BYTES = 16 << 20
 MAX_DEPTH = 32
 MAX_ALIASED = 4_000_000  # characters that all aliases together may stand for
 # What a plain value stands for, when an override reaches into it: `input.field=body` after `input=data`.
-SHORTHANDS = {"input": "path", "tokenizer": "preset"}
+SHORTHANDS = {"input": "path", "tokenizer": "name"}
 
 
 class _Loader(yaml.SafeLoader):
@@ -91,8 +91,17 @@ def _split(overrides: Iterable[str]) -> dict[str, str]:
         name, equals, value = override.partition("=")
         if not equals or not name or "://" in name or name.count(".") > MAX_DEPTH:
             raise ConfigError(f"expected KEY=VALUE, but got {brief(override)}")
-        values[name] = value
+        if values.setdefault(name, value) != value:
+            raise _given_twice(name)
+    for name, inner in SHORTHANDS.items():
+        if name in values and values.keys() & {f"{name}.{inner}", f"{name}.0", f"{name}.0.{inner}"}:
+            raise _given_twice(name)
     return values
+
+
+def _given_twice(name: str) -> ConfigError:
+    way_out = "for several sources, write 'input=[first, second]'" if name == "input" else "keep one"
+    return ConfigError(f"{name} is given twice on the command line; {way_out}")
 
 
 def parse_value(value: str, name: str = "the argument") -> Any:

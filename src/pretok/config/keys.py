@@ -72,10 +72,11 @@ def sources(value: Any, name: str) -> tuple[Source, ...]:
 
 @dataclass(frozen=True)
 class TokenizerConfig:
+    name: str | None = key(checks.path, "A preset, or else a folder, a `tokenizer.json` or a Hub id.")
     preset: str | None = key(checks.path, "One of those that `pretok presets` lists.")
     hf: str | None = key(checks.path, "A Hugging Face tokenizer: a Hub id, a folder or a `tokenizer.json`.")
     file: str | None = key(checks.path, "A rank file, as tiktoken has them.")
-    pattern: str | None = key(text, "How a rank file's text is split: a preset's name, or a regex.")
+    pattern: str | None = key(text, "How a rank file's text is split: a known pattern's name, or a regex.")
     revision: str | None = key(identifier, "The branch, tag or commit of a tokenizer on the Hub.")
     special_tokens: tuple[str, ...] | dict[str, int] | None = key(
         checks.special_tokens, "A list, numbered from the end of the ranks, or a mapping from names to ids."
@@ -86,8 +87,12 @@ class TokenizerConfig:
 
 @accepts(TEXT, section_schema(TokenizerConfig))
 def tokenizer(value: Any, name: str) -> TokenizerConfig:
-    found = section(TokenizerConfig, value if isinstance(value, Mapping) else {"preset": value}, name)
-    if found.preset:
+    found = section(TokenizerConfig, value if isinstance(value, Mapping) else {"name": value}, name)
+    if any("://" in (each or "") for each in (found.name, found.preset, found.hf, found.file)):
+        raise ConfigError(f"{name}: a URL cannot be read; download the file, and give its path")
+    if found.name:  # Loading tells what it names, and checks the other keys then.
+        only(found, name, "name", ["file", "special_tokens", "revision", "bos_token", "eos_token"])
+    elif found.preset:
         only(found, name, "preset", ["file", "special_tokens"])
     elif found.hf:
         only(found, name, "hf", ["revision", "bos_token", "eos_token"])
@@ -126,7 +131,10 @@ class Config:
         shapes=Shapes.INDIRECTLY,
     )
     tokenizer: TokenizerConfig = key(
-        tokenizer, "A preset's name, or a mapping.", shown="required", shapes=Shapes.INDIRECTLY
+        tokenizer,
+        "A preset, a folder, a Hub id such as `Qwen/Qwen3-8B`, or a mapping.",
+        shown="required",
+        shapes=Shapes.INDIRECTLY,
     )
     output: str = key(
         checks.path,
@@ -147,11 +155,14 @@ class Config:
     eos: bool | None = key(flag, "Put the eos id after each document.", shown="the tokenizer's")
     max_run: int | Literal["auto"] | None = key(
         count(1),
-        "Slice longer runs of characters. `null` turns slicing off, and is the default for `hf`.",
+        "Slice longer runs of characters. `null` turns slicing off, as is the default for Hugging Face's.",
         AUTO,
         shown="25000",
         shapes=Shapes.INDIRECTLY,
         nullable=True,
+    )
+    allowed_special: str | tuple[str, ...] | None = key(
+        checks.allowed_special, "`all`, or a list: the special tokens whose spelling in a text becomes their id."
     )
     max_tokens: int | None = key(
         count(1), "Take the first documents of one source, up to this many training tokens, before any shuffle."
@@ -195,6 +206,8 @@ def check_config(given: Any) -> Config:
             raise ConfigError(f"{name} is missing: set it in the config, or add {name}=... to the command")
     if config.max_tokens and len(config.input) > 1:
         raise ConfigError("max_tokens takes the first documents, which would drop whole sources; use one source")
+    if config.chat and config.allowed_special:
+        raise ConfigError("allowed_special does not go with chat: a message's content always stays text")
     field = "messages" if config.chat else "text"
     filled = tuple(dataclasses.replace(source, field=source.field or field) for source in config.input)
     return dataclasses.replace(config, input=filled)

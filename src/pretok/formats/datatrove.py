@@ -9,6 +9,7 @@ from pretok.manifest import Manifest, Plan
 
 class Datatrove(Flat):
     suffix, index_suffix, mask_suffix = ".ds", ".ds.index", ".ds.loss"
+    holds_mask = False  # Its readers ignore .ds.loss, and would train on prompts. Older outputs have that file.
     table_suffixes = (".ds.metadata",)
 
     def tables(self, ends: Offsets, plan: Plan) -> dict[str, bytes]:

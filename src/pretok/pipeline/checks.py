@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from pretok import formats
 from pretok.errors import ConfigError, PretokError
 from pretok.manifest import MANIFEST, PLAN, SPLITS, Plan, Shard
 from pretok.pipeline import output as outputs
@@ -93,7 +94,8 @@ def _check_inputs_are_safe(job: Job, files: list[File]) -> None:
     output = job.output
     if not output.list() and not os.path.exists(job.work.url):
         return
-    names = {MANIFEST, *outputs.ARROW_FILES, *outputs.written_files(output), *outputs.recognised_files(output)}
+    others = [name for layout in formats.BY_NAME.values() for name in layout.other_names]
+    names = {MANIFEST, *others, *outputs.written_files(output), *outputs.recognised_files(output)}
     ours = {place(output.path(name)) for name in names}
     private = (job.work.url, os.path.dirname(output.path(PLAN)), output.path(replacing.STAGING))
     within = tuple(f"{place(folder)}/" for folder in private)

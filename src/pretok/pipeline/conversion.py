@@ -55,7 +55,7 @@ class ConvertJob(Job):
                 documents.offsets[1:] - (old.eos_id is not None),
             )
             documents = documents.between(starts, stops).marked(new.bos_id, new.eos_id)
-        fates = np.full(len(documents), Fate[batch.split.upper()], np.uint8)
+        fates = np.full(len(documents), Fate[batch.split.upper()], np.uint16)
         return Encoded({batch.split: documents.astype(new.dtype)}, fates, np.zeros(len(fates), np.uint32))
 
     def amend(self, manifest: Manifest, files_read: int) -> None:
@@ -102,8 +102,8 @@ def convert_checked(folder: Any, new: Any, settings: Mapping[str, Any], overwrit
         raise ConfigError("convert cannot change the bos or eos of chat")
     plan.inputs = old.inputs
     plan.settings |= {
-        key: old.settings[key]
-        for key in ("validation", "max_tokens", *(() if config.shuffle else ("shuffle", "seed")))
+        key: old.settings.get(key)
+        for key in ("allowed_special", "validation", "max_tokens", *(() if config.shuffle else ("shuffle", "seed")))
     }
     plan.settings["converted_from"] = checksum("".join(file.xxh3_64 for file in old.files()).encode())
     output, work = outputs.folders(config)

@@ -5,8 +5,7 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-import numpy as np
-
+from pretok import formats
 from pretok.config import usable_cpus
 from pretok.errors import PretokError
 from pretok.pipeline.job import Job
@@ -71,10 +70,7 @@ def estimate(job: Job, files: list[File]) -> Estimate:
     if config.max_tokens and whole["tokens"]:
         scale = min(scale, config.max_tokens / (1 - config.validation) / whole["tokens"])
     tokens, documents, plan = whole["tokens"] * scale, whole["documents"] * scale, job.plan
-    beside_ids = (5 if plan.format == "arrow" else 1) * plan.loss_mask
-    disk = tokens * (np.dtype(plan.dtype).itemsize + beside_ids) + documents * (
-        28 if plan.format == "megatron" else 8
-    )
+    disk = formats.BY_NAME[plan.format].disk_bytes(tokens, documents, plan)
     shards = sum(
         -int(-tokens * share // config.shard_tokens) for share in (config.validation, 1 - config.validation)
     )

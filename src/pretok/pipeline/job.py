@@ -34,11 +34,17 @@ class Fate(enum.IntEnum):
     """What became of a record, as bits. It has exactly one of the first four."""
 
     TRAIN, VALIDATION, EMPTY, BAD, REPAIRED, SLICED, TRUNCATED, UNTRAINED = (1 << bit for bit in range(8))
+    SPELLS_SPECIAL = 1 << 8
+
+
+NOTED = np.array(
+    [0, Fate.SLICED, Fate.SPELLS_SPECIAL, Fate.SLICED | Fate.SPELLS_SPECIAL]
+)  # by the tokenizer's notes
 
 
 class Encoded(NamedTuple):
     splits: dict[str, Documents]
-    fates: NDArray[np.uint8]  # of each record
+    fates: NDArray[np.uint16]  # of each record
     sizes: NDArray[Any]  # bytes of text in each record
 
 
@@ -105,9 +111,13 @@ class TextJob(Job):
         options = self.config.chat
         return None if options is None else ChatEncoder(self.tokenizer, options, self.plan.bos_id, self.plan.eos_id)
 
+    @functools.cached_property
+    def allowed(self) -> frozenset[int]:
+        return self.tokenizer.allowed_ids(self.config.allowed_special or ())
+
     def warm_up(self) -> None:
         """Compile, build tables and check the chat format once, before any worker needs them."""
-        self.tokenizer.encode("")
+        self.tokenizer.encode("", allowed_special=self.config.allowed_special or ())
         for role in sorted(self.chat.trained_roles.difference(USUAL_ROLES)) if self.chat else ():
             log.warning(
                 "chat.train_on: %r is no usual role; unless the data has it, %s", role, suggest(role, USUAL_ROLES)
@@ -125,13 +135,13 @@ class TextJob(Job):
         return read(span, self.sources[span.file.source], self.plan.loss_mask)
 
     def encode(self, batch: Batch) -> Encoded:
-        fates = np.full(len(batch.values), Fate.EMPTY, np.uint8)
+        fates = np.full(len(batch.values), Fate.EMPTY, np.uint16)
         sizes = np.zeros(len(fates), np.uint32)
         rows, documents, texts, facts = self._conversations(batch) if self.chat else self._texts(batch)
         sizes[rows] = texts.lengths
         held_out = self._held_out(texts)
         fates[rows] = np.where(held_out, Fate.VALIDATION, Fate.TRAIN) | facts
-        fates[batch.repaired] |= np.uint8(Fate.REPAIRED)
+        fates[batch.repaired] |= np.uint16(Fate.REPAIRED)
         fates[list(batch.bad)] = Fate.BAD
         if not (kept := documents.lengths > 0).all():  # A normalizer left nothing, and there are no markers.
             fates[rows[~kept]] = Fate.EMPTY
@@ -148,16 +158,18 @@ class TextJob(Job):
         """The rows that have text, and for each its ids, its text and its further fate."""
         rows, texts = np.flatnonzero(batch.values.lengths), batch.values.without_empty()
         try:
-            documents, sliced = self.tokenizer.encode_texts([texts], self.plan.bos_id, self.plan.eos_id)
+            documents, notes = self.tokenizer.encode_texts(
+                [texts], self.plan.bos_id, self.plan.eos_id, self.allowed
+            )
         except Unencodable:
             for index, row in enumerate(rows.tolist()):
                 try:
-                    self.tokenizer.encode_texts([texts[index : index + 1]])
+                    self.tokenizer.encode_texts([texts[index : index + 1]], allowed=self.allowed)
                 except Unencodable as error:
                     batch.bad[row] = str(error)
             batch.values = batch.values.without(batch.bad)
             return self._texts(batch)
-        return rows, documents, texts, sliced * int(Fate.SLICED)
+        return rows, documents, texts, NOTED[notes]
 
     def _conversations(self, batch: Batch) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
         assert self.chat
@@ -169,11 +181,7 @@ class TextJob(Job):
             except ValueError as error:
                 batch.bad[row] = str(error)
         chat = self.chat.encode(list(conversations.values()))
-        facts = (
-            chat.sliced * int(Fate.SLICED)
-            | chat.truncated * int(Fate.TRUNCATED)
-            | chat.untrained * int(Fate.UNTRAINED)
-        )
+        facts = NOTED[chat.notes] | chat.truncated * int(Fate.TRUNCATED) | chat.untrained * int(Fate.UNTRAINED)
         return np.array(list(conversations), np.int64), chat.documents, chat.texts, facts
 
     def _held_out(self, texts: Texts) -> NDArray[np.bool_]:

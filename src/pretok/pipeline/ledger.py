@@ -49,7 +49,7 @@ class Ledger:
             if self.is_cut:
                 assert receipt.rows
                 row_fates, sizes = (
-                    np.frombuffer(receipt.rows[0], np.uint8),
+                    np.frombuffer(receipt.rows[0], np.uint16),
                     np.frombuffer(receipt.rows[1], np.uint32),
                 )
                 rows = self._rows_within_budget(pieces["train"], row_fates)

@@ -12,7 +12,6 @@ from pretok.errors import ConfigError, PretokError
 from pretok.manifest import (
     MANIFEST,
     PLAN,
-    SHARD_FILE,
     SKIPPED,
     SPLITS,
     Plan,
@@ -24,10 +23,6 @@ from pretok.pipeline.work import Work
 from pretok.storage import PRIVATE, Folder, LocalFolder, checksum, folder_at
 
 LOCK, WORK_PLAN = "lock", os.path.basename(PLAN)
-ARROW_FILES = [
-    "dataset_dict.json",
-    *(f"{split}/{name}.json" for split in SPLITS for name in ("state", "dataset_info")),
-]
 
 
 def folders(config: Config) -> tuple[Folder, str]:
@@ -128,9 +123,12 @@ def written_files(output: Folder) -> list[str]:
 
 def recognised_files(output: Folder) -> list[str]:
     """The files of a run that left no manifest, by their names."""
-    found = [f"{split}/{name}" for split in SPLITS for name in output.list(split) if SHARD_FILE.fullmatch(name)]
-    if any(name.endswith(formats.BY_NAME["arrow"].suffix) for name in found):
-        found += ARROW_FILES
+    found = [
+        f"{split}/{name}" for split in SPLITS for name in output.list(split) if formats.SHARD_FILE.fullmatch(name)
+    ]
+    for layout in formats.BY_NAME.values():
+        if any(name.endswith(layout.suffix) for name in found):
+            found += layout.other_names
     return [*found, SKIPPED]
 
 

@@ -111,7 +111,7 @@ class _Part:
         self.hash = xxhash.xxh3_128()
         self.weight = self.rows = 0
         self.stored = 0.0
-        self.fates: list[Any] = [np.empty(0, np.uint8)]
+        self.fates: list[Any] = [np.empty(0, np.uint16)]
         self.sizes: list[Any] = [np.empty(0, np.uint32)]
         self.failure: Problem | None = None
 

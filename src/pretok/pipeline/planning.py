@@ -3,7 +3,8 @@
 from typing import Any
 
 from pretok import formats
-from pretok.config import Config, Source, given_keys
+from pretok.config import Config, Source, given_keys, settings
+from pretok.config.environment import hide, url_variables
 from pretok.errors import ConfigError
 from pretok.manifest import FORMAT_VERSION, Input, InputFile, Plan, from_json, to_json
 from pretok.sources.discovery import find_files
@@ -42,10 +43,6 @@ def markers(config: Config, tokenizer: dict[str, Any]) -> tuple[int | None, int 
 def make_plan(config: Config, tokenizer: dict[str, Any]) -> Plan:
     """A plan that has no inputs yet."""
     layout, (bos_id, eos_id) = formats.BY_NAME[config.format], markers(config, tokenizer)
-    settings = {
-        name: getattr(config, name)
-        for name in ("shard_tokens", "bos", "eos", "max_tokens", "validation", "shuffle")
-    }
     plan = Plan(
         format_version=FORMAT_VERSION,
         format=config.format,
@@ -53,7 +50,7 @@ def make_plan(config: Config, tokenizer: dict[str, Any]) -> Plan:
         bos_id=bos_id,
         eos_id=eos_id,
         loss_mask=config.chat is not None,
-        settings=settings | {"seed": config.seed if config.shuffle else None, "chat": config.chat},
+        settings=settings(config),
         tokenizer=tokenizer,
         inputs=[],
     )
@@ -73,11 +70,13 @@ def resolve_inputs(
     pinned, files, inputs = [], [], []
     for index, source in enumerate(sources):
         described = _without_credentials({key: value for key, value in given_keys(source).items() if key != "rows"})
+        variables = _without_credentials(url_variables(vars(source)))
         if source.path:
             found = find_files(source, index)
         else:
             commit = next((each.commit for each in earlier if each.source == described), None)
             source, found = resolve_dataset(source, index, commit)
+        found = [file._replace(name=hide(file.name, variables)) for file in found] if variables else found
         pinned.append(source)
         files += found
         listed = [

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pretok.config import Source
+from pretok.config.sections import shaping_keys
 from pretok.errors import ConfigError, PretokError
 from pretok.manifest import Manifest, Plan, Shard
 from pretok.pipeline.attempts import digest_task
@@ -33,6 +35,9 @@ def changes(old: Plan, new: Plan) -> str:
         return {"format": plan.format, **settings, **tokenizer, "bos": plan.bos_id, "eos": plan.eos_id}
 
     before, now = shaping(old), shaping(new)
+    # Its version matters only while ids of two versions could be mixed. The first release did not record it.
+    if isinstance(old, Manifest) or "library" not in old.tokenizer:
+        before["the tokenizer's library"] = now.get("the tokenizer's library")
     changed = [name for name in now | before if before.get(name) != now.get(name)]
     if any("vocabulary" in name for name in changed):
         before["tokenizer"], now["tokenizer"] = old.tokenizer["name"], new.tokenizer["name"]
@@ -65,7 +70,7 @@ def _difference(old_plan: Plan, new_plan: Plan, old: list[File], new: list[File]
                 else f"{now.name} is new, or has moved"
             )
         was, is_now = old_plan.inputs[before.source].source, new_plan.inputs[now.source].source
-        for key in ("field", "type", "encoding", "separator", "quoted"):
+        for key in shaping_keys(Source):
             if was.get(key) != is_now.get(key):
                 return f"the {key} of {now.name} was {was.get(key)!r} and is {is_now.get(key)!r}"
         if now.type == "iterable":

@@ -163,11 +163,26 @@ def _read_lines(blocks: Blocks, field: str, chat: bool) -> Iterator[Batch]:
                 lines = text.removesuffix(b"\n").split(b"\n")
                 batch.end += len(lines)
                 batch.places = [place for place, line in enumerate(lines, done + 1) if line.strip()]
-                batch_of(list(filter(bytes.strip, lines)), lenient, chat, batch)
+                batch_of(list(filter(bytes.strip, lines)), _remembering_causes(lenient), chat, batch)
             done = batch.end
             yield batch
     except OverflowError:
         raise too_large(done + 1) from None
+
+
+def _remembering_causes(read: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
+    """Explaining a bad line is slow, and a small compressed file can repeat one millions of times."""
+    causes: dict[bytes, str] = {}
+
+    def remembering(line: bytes) -> Any:
+        if line not in causes:
+            try:
+                return read(line)
+            except ValueError as error:
+                causes[line] = str(error)
+        raise ValueError(causes[line])
+
+    return remembering
 
 
 def _decode_lines(text: bytes, decoder: Any) -> Iterator[list[Any]]:

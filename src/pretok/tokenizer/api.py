@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -11,18 +10,20 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from pretok import config as schema
-from pretok.documents import Documents, Texts, holds_text, repair, to_arrow
+from pretok.documents import Texts, holds_text, repair, to_arrow
 from pretok.errors import ConfigError, suggest
 from pretok.tokenizer import reference
-from pretok.tokenizer.backends import Backend, Compiled, Encoded, Tiktoken
+from pretok.tokenizer.backends import Backend, Tiktoken
 from pretok.tokenizer.chat import ChatEncoder
-from pretok.tokenizer.engine.encoder import spell
+from pretok.tokenizer.engine.encoder import Encoded, Encoder, decode
 from pretok.tokenizer.engine.layout import NO_MARKER, PADDING, SHORT_TEXT
 from pretok.tokenizer.presets import Rules
 
 STRINGS_AT_ONCE = 256
 FEW_IDS = 500
 NO_MARKERS: tuple[Any, Any] = (None, None)
+NONE: frozenset[int] = frozenset()
+Allowed = Literal["all"] | Collection[str]
 
 
 class Tokenizer:
@@ -32,13 +33,13 @@ class Tokenizer:
         self,
         name: str,
         backend: Backend,
-        special_tokens: dict[str, int],
         rules: Rules,
         vocab_size: int,
         max_run: int | None,
         config: schema.TokenizerConfig,
     ) -> None:
-        self.name, self.backend, self.special_tokens, self.rules = name, backend, special_tokens, rules
+        special_tokens = self.special_tokens = backend.special_tokens
+        self.name, self.backend, self.rules = name, backend, rules
         self.vocab_size, self.max_run, self.config = vocab_size, max_run, config
         for key, token in (("bos_token", rules.bos), ("eos_token", rules.eos)):
             if token and token not in special_tokens:
@@ -49,12 +50,11 @@ class Tokenizer:
         )
         self.stop_ids = [special_tokens[token] for token in (rules.eos, *rules.stops) if token]
         self._slicing = max_run, rules.max_chunk if max_run else None
-        self._compiled = backend if isinstance(backend, Compiled) else None
-        self._short = min(SHORT_TEXT, max_run or SHORT_TEXT)
+        self.definition = None if isinstance(found := backend.for_engine(), str) else found
+        self._idle: list[Encoder] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = self.name, self.backend, self.special_tokens, self.rules, self.vocab_size, self.max_run
-        return Tokenizer, (*parts, self.config)
+        return Tokenizer, (self.name, self.backend, self.rules, self.vocab_size, self.max_run, self.config)
 
     def __repr__(self) -> str:
         return f"<Tokenizer {self.name}, {self.vocab_size} ids>"
@@ -70,27 +70,29 @@ class Tokenizer:
         text: str,
         bos: bool = False,
         eos: bool = False,
-        allowed_special: Literal["all"] | Collection[str] = (),
+        allowed_special: Allowed = (),
     ) -> NDArray[np.uint32]:
         """The ids of one text. Text that spells a special token is ordinary text unless it is allowed."""
         if not isinstance(text, str):
             raise TypeError(f"encode takes a string, not {type(text).__name__}; for many, call encode_batch")
         before, after = self._markers(bos, eos) if bos or eos else NO_MARKERS
-        if allowed_special:
-            return self._encode_with_special(text, allowed_special).marked(before, after).ids
-        if (compiled := self._compiled) and len(text) <= self._short:
+        allowed = self.allowed_ids(allowed_special) if allowed_special else NONE
+        if self.definition and len(text) <= SHORT_TEXT:
             try:
-                data = str.encode(compiled.rewrite(text) if compiled.space_ids else text)
+                data = str.encode(text)
             except UnicodeEncodeError:
-                return self.encode(repair(text), bos, eos)
+                return self.encode(repair(text), bos, eos, allowed_special)
             if len(data) <= SHORT_TEXT:
-                encoder = compiled.take()
+                encoder = self._take_encoder(allowed)
                 ids = encoder.encode_short(data, before if bos else NO_MARKER, after if eos else NO_MARKER)
-                compiled.idle.append(encoder)
-                return ids
-        return self.encode_texts([Texts.from_strings([text])], before, after)[0].ids.copy()
+                self._idle.append(encoder)
+                if ids is not None:
+                    return ids
+        return self.encode_texts([Texts.from_strings([text])], before, after, allowed)[0].ids.copy()
 
-    def encode_batch(self, texts: Iterable[str] | pa.Array, bos: bool = False, eos: bool = False) -> pa.Array:
+    def encode_batch(
+        self, texts: Iterable[str] | pa.Array, bos: bool = False, eos: bool = False, allowed_special: Allowed = ()
+    ) -> pa.Array:
         """The ids of each text, as an Arrow list array. An Arrow null stays a null."""
         if isinstance(texts, str | bytes):
             raise TypeError("encode_batch takes many texts; for one, call encode")
@@ -102,14 +104,16 @@ class Tokenizer:
             except TypeError:
                 at, other = next(each for each in enumerate(strings) if not isinstance(each[1], str))
                 raise TypeError(f"encode_batch takes strings, but text {at} is {type(other).__name__}") from None
-            return self.encode_texts(batches, *self._markers(bos, eos))[0].to_arrow()
+            return self.encode_texts(batches, *self._markers(bos, eos), self.allowed_ids(allowed_special))[
+                0
+            ].to_arrow()
         if not holds_text(texts.type):
             raise TypeError(f"encode_batch takes strings, not {texts.type}")
         batches = [Texts.from_arrow(chunk) for chunk in getattr(texts, "chunks", [texts])]
         for index, batch in enumerate(batches):
             for row, error in batch.invalid().items():
                 raise ValueError(f"text {sum(map(len, batches[:index])) + row} is not UTF-8: {error}")
-        encoded = self.encode_texts(batches, *self._markers(bos, eos))[0]
+        encoded = self.encode_texts(batches, *self._markers(bos, eos), self.allowed_ids(allowed_special))[0]
         if not texts.null_count:
             return encoded.to_arrow()
         nulls = pa.chunked_array(texts.is_null()).combine_chunks()
@@ -130,32 +134,73 @@ class Tokenizer:
         assert documents.mask is not None
         return documents.ids, documents.mask
 
-    def encode_texts(self, batches: Sequence[Texts], bos: int | None = None, eos: int | None = None) -> Encoded:
+    def encode_texts(
+        self,
+        batches: Sequence[Texts],
+        bos: int | None = None,
+        eos: int | None = None,
+        allowed: frozenset[int] = NONE,
+    ) -> Encoded:
         """What the other methods and the pipeline stand on. The texts must be valid UTF-8."""
-        return self.backend.encode(batches, self._slicing, bos, eos)
+        if not self.definition:
+            texts = [str(text, "utf-8") for batch in batches for text in batch]
+            documents, notes = self.backend.encode(texts, self._slicing, allowed)
+            return documents.marked(bos, eos), notes
+        encoder = self._take_encoder(allowed)
+        encoded = encoder.encode(batches, bos, eos)
+        self._idle.append(encoder)
+        return encoded
 
-    def encode_reference(self, text: str) -> NDArray[np.uint32]:
+    def _take_encoder(self, allowed: frozenset[int]) -> Encoder:
+        """One for this thread alone. Give it back to `_idle`, with what its cache has learnt."""
+        try:
+            encoder = self._idle.pop()
+        except IndexError:
+            assert self.definition
+            encoder = Encoder(self.definition, self.backend, self._slicing)
+        if encoder.allowed != allowed:
+            encoder.allow(allowed)
+        return encoder
+
+    def allowed_ids(self, names: Allowed) -> frozenset[int]:
+        if names == "all":
+            return self._special_ids
+        try:
+            return frozenset(self.special_tokens[name] for name in ([names] if isinstance(names, str) else names))
+        except KeyError as error:
+            hint = suggest(name := str(error.args[0]), self.special_tokens)
+            raise ConfigError(f"allowed_special: {self.name} has no special token {name!r}; {hint}") from None
+
+    @functools.cached_property
+    def _special_ids(self) -> frozenset[int]:
+        return frozenset(self.special_tokens.values())
+
+    def encode_reference(self, text: str, allowed_special: Allowed = ()) -> NDArray[np.uint32]:
         """The ids by tiktoken or tokenizers, with none of our compiled code."""
-        return self.backend.encode_slices(self.slices(text)).ids
+        return self.backend.encode([repair(text)], self._slicing, self.allowed_ids(allowed_special))[0].ids
 
     def trace(self, text: str) -> list[list[list[bytes]]]:
-        """For each piece of a text, its parts after each merge, by the slow and obvious algorithm."""
+        """For each pretoken of a text, its parts after each merge, by the slow and obvious algorithm."""
         import regex
 
         if not isinstance(backend := self.backend, Tiktoken):
             raise ConfigError(f"{self.name} is a Hugging Face tokenizer; only presets and rank files are traced")
         traced: list[list[list[bytes]]] = []
         with contextlib.suppress(regex.error):
-            for index, part in (each for cut in self.slices(text) for each in enumerate(backend.split_spaces(cut))):
-                pieces = (piece[0].encode() for piece in regex.finditer(backend.pattern, part))
-                steps = (reference.trace(piece, backend.vocabulary.ranks) for piece in pieces)
-                traced += [[[part.encode()]]] if index % 2 else steps
+            for segment in backend.segments(repair(text), self._slicing, NONE):
+                if isinstance(segment, int):
+                    traced.append([[self.tokens[segment]]])
+                elif segment:
+                    pretokens = (
+                        found[0].encode()
+                        for found in regex.finditer(
+                            backend.pattern, segment, regex.V1 if "&&" in backend.pattern else 0
+                        )
+                    )
+                    traced += (reference.trace(pretoken, backend.vocabulary.ranks) for pretoken in pretokens)
         if [token for steps in traced for token in steps[-1]] != self.decode_tokens(self.encode(text)):
             raise ConfigError("cannot trace this text: Python's regex package splits it otherwise than tiktoken")
         return traced
-
-    def slices(self, text: str) -> list[str]:
-        return list(reference.slices(self.backend.rewrite(repair(text)), *self._slicing))
 
     def decode(self, ids: ArrayLike, skip_special: bool = False, stop_at_eos: bool = False) -> str:
         """The text of ids. Bytes that are no whole character become U+FFFD."""
@@ -180,7 +225,7 @@ class Tokenizer:
 
     @functools.cached_property
     def tokens(self) -> dict[int, bytes]:
-        """The bytes of every id. Zhinao's space tokens are spaces."""
+        """The bytes of every id. A special token that stands for a text has that text."""
         return {id_: name.encode() for name, id_ in self.special_tokens.items()} | self._ordinary
 
     @functools.cached_property
@@ -192,7 +237,7 @@ class Tokenizer:
         return {token: id_ for id_, token in self.tokens.items()}
 
     @functools.cached_property
-    def _spellings(self) -> Texts:
+    def _token_texts(self) -> Texts:
         return Texts.from_bytes([*(self.tokens.get(id_, b"") for id_ in range(self.vocab_size)), bytes(PADDING)])
 
     @functools.cached_property
@@ -213,17 +258,6 @@ class Tokenizer:
                 raise ConfigError(f"{self.name} has no {name} token")
         return self.bos_id if bos else None, self.eos_id if eos else None
 
-    def _encode_with_special(self, text: str, allowed: Literal["all"] | Collection[str]) -> Documents:
-        names = self.special_tokens if allowed == "all" else [allowed] if isinstance(allowed, str) else allowed
-        for name in names:
-            if name not in self.special_tokens:
-                raise ValueError(f"{self.name} has no special token {name!r}")
-        longest_first = sorted((name for name in names if name in text), key=len, reverse=True)
-        parts = re.split(f"({'|'.join(map(re.escape, longest_first))})", text) if longest_first else [text]
-        plain = self.encode_texts([Texts.from_strings(parts[::2])])[0]
-        ids = np.insert(plain.ids, plain.offsets[1:-1], [self.special_tokens[name] for name in parts[1::2]])
-        return Documents(ids, np.array([0, len(ids)]))
-
     def _select(self, given: ArrayLike, skip_special: bool, stop_at_eos: bool) -> NDArray[Any]:
         ids = np.asarray(given.values if isinstance(given, pa.Scalar) else given)
         if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
@@ -242,7 +276,7 @@ class Tokenizer:
 
     def _decode(self, given: ArrayLike, skip_special: bool, stop_at_eos: bool) -> Any:
         if (
-            self._compiled
+            isinstance(self.backend, Tiktoken)
             and isinstance(given, list)
             and len(given) < FEW_IDS
             and not (skip_special or stop_at_eos)
@@ -254,4 +288,4 @@ class Tokenizer:
         ids = self._select(given, skip_special, stop_at_eos)
         if (text := self.backend.decode(ids)) is not None:
             return text.encode()
-        return spell(ids, self._spellings).data
+        return decode(ids, self._token_texts).data

@@ -1,10 +1,10 @@
-"""The encoders behind a tokenizer: ours for the patterns that it knows, and tiktoken for any other."""
+"""The libraries that define what is right. They run a tokenizer that the engine does not know, and check it."""
 
 import functools
-import re
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -12,30 +12,32 @@ import tiktoken
 import xxhash
 from numpy.typing import NDArray
 
-from pretok.documents import Documents, Texts, offsets_of
+from pretok.documents import Documents, offsets_of
 from pretok.errors import PretokError
-from pretok.tokenizer import presets
-from pretok.tokenizer.engine import encoder, layout
-from pretok.tokenizer.engine.tables import character_classes
+from pretok.tokenizer import reference
+from pretok.tokenizer.engine import layout
+from pretok.tokenizer.engine.characters import unicode_classes
+from pretok.tokenizer.engine.definition import BPE, AddedToken, Definition, Library, Step
+from pretok.tokenizer.engine.encoder import Encoded, Slicing, fits
+from pretok.tokenizer.engine.tables import trie_fits
+from pretok.tokenizer.splitters import SPLITTERS
 from pretok.tokenizer.vocabulary import Vocabulary
 
-Encoded = tuple[Documents, NDArray[np.bool_]]  # and which documents were sliced
-Slicing = tuple[int | None, int | None]  # max_run and max_chunk
-SCANNERS = {
-    presets.GPT2_PATTERN: layout.GPT2,
-    presets.CL100K_PATTERN: layout.CL100K,
-    presets.LLAMA3_PATTERN: layout.LLAMA3,
-    presets.O200K_PATTERN: layout.O200K,
-    presets.ZHINAO_PATTERN: layout.SINGLE_DIGITS,
-}
+Segment = str | int | None  # text that is encoded on its own, an added token's id, or None where a slice ends
 
 
 class Unencodable(PretokError):
-    """A pattern of the user's own fails on a text."""
+    """A library fails on a text."""
 
 
 @dataclass
-class Backend(ABC):
+class Backend(Library):
+    special_tokens: dict[str, int]
+
+    @abstractmethod
+    def for_engine(self) -> Definition | str:
+        """The tokenizer as the engine takes it, or why it does not."""
+
     @abstractmethod
     def identity(self) -> dict[str, Any]:
         """All that decides the ids."""
@@ -45,46 +47,101 @@ class Backend(ABC):
         """The text that each ordinary id stands for."""
 
     @abstractmethod
-    def encode_slices(self, slices: list[str]) -> Documents:
-        """Encode each text whole, with the library that defines the tokenizer."""
+    def encode_segments(self, texts: list[str], allowed: frozenset[int]) -> list[Any]:
+        """The ids of each text, by the library."""
 
-    def rewrite(self, text: str) -> str:
-        """What the tokenizer makes of a text before it is sliced."""
-        return text
+    def segments(self, text: str, slicing: Slicing, allowed: frozenset[int]) -> Iterator[Segment]:
+        first, *others = reference.slices(text, *slicing)
+        yield first
+        yield from (segment for other in others for segment in (None, other))
 
     def decode(self, ids: NDArray[Any]) -> str | None:
         """The text, where that is not just the tokens joined."""
         return None
 
-    def encode(self, batches: Sequence[Texts], slicing: Slicing, bos: int | None, eos: int | None) -> Encoded:
-        slices: list[str] = []
-        counts: list[int] = []
-        for texts in batches:
-            if slicing[0] is None:
-                slices += (str(text, "utf-8") for text in texts)
-                counts += [1] * len(texts)
-                continue
-            staged = encoder.stage(texts, *slicing)[0].tobytes()
-            for document in staged.split(bytes([layout.DOCUMENT_END]))[:-1]:
-                parts = document.split(bytes([layout.SLICE_END]))
-                slices += map(bytes.decode, parts)
-                counts.append(len(parts))
-        encoded, each = self.encode_slices(slices), np.array(counts, np.int64)
-        return Documents(encoded.ids, encoded.offsets[offsets_of(each)]).marked(bos, eos), each > 1
+    def encode(self, texts: Sequence[str], slicing: Slicing, allowed: frozenset[int]) -> Encoded:
+        documents = [list(self.segments(text, slicing, allowed)) for text in texts]
+        segments = [segment for document in documents for segment in document]
+        encoded = iter(self.encode_segments([each for each in segments if isinstance(each, str)], allowed))
+        joined = Documents.from_lists(
+            [next(encoded) if isinstance(each, str) else [] if each is None else [each] for each in segments]
+        )
+        firsts = offsets_of(np.array(list(map(len, documents)), np.int64))
+        spells = reference.searcher(tuple(name for name, id_ in self.special_tokens.items() if id_ not in allowed))
+        notes = [
+            (None in document) * layout.SLICED | spells(text) * layout.SPELLS_SPECIAL
+            for text, document in zip(texts, documents, strict=True)
+        ]
+        return Documents(joined.ids, joined.offsets[firsts]), np.array(notes, np.uint8)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(getattr(self, part.name) for part in fields(self) if part.init)
+        return type(self), tuple(getattr(self, part.name) for part in fields(self))
 
 
 @dataclass
 class Tiktoken(Backend):
     vocabulary: Vocabulary
     pattern: str
+    replacements: dict[str, str]  # made before slicing
+    added_tokens: dict[str, int]  # found after it
+
+    @property
+    def version(self) -> str:
+        return f"tiktoken {tiktoken.__version__}"
+
+    @property
+    def sha256(self) -> str:
+        return self.vocabulary.sha256
 
     @functools.cached_property
     def encoding(self) -> tiktoken.Encoding:
         ranks = self.vocabulary.ranks
         return tiktoken.Encoding("pretok", pat_str=self.pattern, mergeable_ranks=ranks, special_tokens={})
+
+    def for_engine(self) -> Definition | str:
+        if self.pattern not in SPLITTERS:
+            return "it does not know this pattern"
+        special = tuple(AddedToken(name, id_, special=True) for name, id_ in self.special_tokens.items())
+        added = tuple(itertools.starmap(AddedToken, self.added_tokens.items()))
+        steps = (
+            Step(layout.REPLACE, special),
+            Step(layout.REPLACE, (), self.replacements),
+            Step(layout.SLICE),
+            Step(layout.REPLACE, added),
+        )
+        size = max([self.vocabulary.size, *self.special_tokens.values()])
+        if not fits(size, len(self.vocabulary.data)) or not trie_fits(steps):
+            return "the vocabulary is too large"
+        return Definition.of(steps, SPLITTERS[self.pattern])
+
+    def bpe(self) -> BPE:
+        ranks = self.vocabulary.ranks
+        merges = [(ranks[left], ranks[right], rank, rank) for left, right, rank in self.vocabulary.merges()]
+        return BPE(ranks, np.array(merges, np.int64).reshape(-1, 4), ignore_merges=True)
+
+    def matches(self, regex: str, text: str) -> str:
+        ranks = {bytes([byte]): byte for byte in range(256)}
+        probe = tiktoken.Encoding("probe", pat_str=regex, mergeable_ranks=ranks, special_tokens={})
+        return bytes(probe.encode_ordinary(text)).decode()  # Encoding drops whatever the pattern does not match.
+
+    def identity(self) -> dict[str, Any]:
+        classes = xxhash.xxh3_64_hexdigest(unicode_classes(self).data)
+        return {"vocabulary_sha256": self.sha256, "pattern": self.pattern, "unicode_classes": classes}
+
+    def tokens(self) -> dict[int, bytes]:
+        added = {id_: content.encode() for content, id_ in self.added_tokens.items()}
+        return {rank: token for token, rank in self.vocabulary.ranks.items()} | added
+
+    def segments(self, text: str, slicing: Slicing, allowed: frozenset[int]) -> Iterator[Segment]:
+        special = {name: id_ for name, id_ in self.special_tokens.items() if id_ in allowed} if allowed else {}
+        for stretch in reference.split_at_tokens(text, special):
+            if isinstance(stretch, int):
+                yield stretch
+                continue
+            for old, new in self.replacements.items():
+                stretch = stretch.replace(old, new)
+            for each in super().segments(stretch, slicing, allowed):
+                yield from reference.split_at_tokens(each, self.added_tokens) if isinstance(each, str) else [each]
 
     @functools.cached_property
     def _lengths(self) -> NDArray[np.int64]:
@@ -92,82 +149,18 @@ class Tiktoken(Backend):
         lengths[list(self.vocabulary.ranks.values())] = list(map(len, self.vocabulary.ranks))
         return lengths
 
-    def identity(self) -> dict[str, Any]:
-        classes = xxhash.xxh3_64_hexdigest(character_classes())
-        return {
-            "vocabulary_sha256": self.vocabulary.sha256,
-            "pattern": self.pattern,
-            "unicode_classes": classes,
-        }
-
-    def split_spaces(self, text: str) -> list[str]:
-        """Text and space tokens, in turn."""
-        return [text]
-
-    def tokens(self) -> dict[int, bytes]:
-        return {rank: token for token, rank in self.vocabulary.ranks.items()}
-
-    def encode_slices(self, slices: list[str]) -> Documents:
+    def encode_segments(self, texts: list[str], allowed: frozenset[int]) -> list[Any]:
         try:
-            encoded = Documents.from_lists(
-                [self.encoding.encode_to_numpy(text, disallowed_special=()) for text in slices]
-            )
+            encoded = [self.encoding.encode_to_numpy(text, disallowed_special=()) for text in texts]
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in tiktoken is no Exception.
             raise Unencodable(
                 f"tiktoken failed ({error}); the pattern must not match empty text, and long runs need max_run"
             ) from None
-        kept = np.diff(offsets_of(self._lengths[encoded.ids])[encoded.offsets])
-        for text, size in zip(slices, kept.tolist(), strict=True):
-            if size != len(text.encode()):  # tiktoken drops whatever the pattern does not match.
+        for text, ids in zip(texts, encoded, strict=True) if self.pattern not in SPLITTERS else ():
+            if self._lengths[ids].sum() != len(
+                text.encode()
+            ):  # tiktoken drops whatever the pattern does not match.
                 raise Unencodable(f"the pattern does not match all of {text[:60]!r}, so text would be lost")
         return encoded
-
-
-@dataclass
-class Compiled(Tiktoken):
-    """Our encoder, which gives the ids that tiktoken gives."""
-
-    space_ids: dict[bytes, int]  # Zhinao's, and otherwise empty
-    idle: list[encoder.Encoder] = field(default_factory=list, init=False)
-
-    def take(self) -> encoder.Encoder:
-        """An encoder for this thread alone. Give it back to `idle`, with what its cache has learnt."""
-        try:
-            return self.idle.pop()
-        except IndexError:
-            return encoder.Encoder(self.vocabulary, self.scanner, self.space_ids)
-
-    @property
-    def scanner(self) -> int:
-        return layout.ZHINAO if self.space_ids else SCANNERS[self.pattern]
-
-    def tokens(self) -> dict[int, bytes]:
-        return super().tokens() | {id_: spaces for spaces, id_ in self.space_ids.items()}
-
-    def encode(self, batches: Sequence[Texts], slicing: Slicing, bos: int | None, eos: int | None) -> Encoded:
-        if self.space_ids:
-            batches = [encoder.rewrite_breaks(texts) for texts in batches]
-        taken = self.take()
-        encoded = taken.encode(batches, *slicing, bos, eos)
-        self.idle.append(taken)
-        return encoded
-
-    def rewrite(self, text: str) -> str:
-        return text.replace("[br]", "\n").replace("<br>", "\n") if self.space_ids else text
-
-    def split_spaces(self, text: str) -> list[str]:
-        return re.split("( {8}| {2,4})", text) if self.space_ids else [text]
-
-    def encode_slices(self, slices: list[str]) -> Documents:
-        def plain(text: str) -> Documents:
-            return Tiktoken.encode_slices(self, [text])
-
-        def ids(text: str) -> list[int]:
-            found = []
-            for index, part in enumerate(self.split_spaces(text)):
-                found += [self.space_ids[part.encode()]] if index % 2 else plain(part).ids.tolist()
-            return found
-
-        return Documents.from_lists([ids(text) for text in slices])

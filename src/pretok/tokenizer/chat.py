@@ -1,7 +1,7 @@
 """Conversations to ids and a loss mask. Structure is inserted as ids, so content never becomes a control token."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,28 +10,36 @@ from pretok.config import ChatConfig
 from pretok.documents import Documents, Texts, offsets_of
 from pretok.errors import ConfigError
 from pretok.tokenizer.messages import ROLES, Message, read_messages, role_of
-
-if TYPE_CHECKING:
-    from pretok.tokenizer.api import Tokenizer
+from pretok.tokenizer.presets import Rules
 
 USUAL_ROLES = tuple(ROLES)
-# By a format's first token: the header that Meta's code gives a tool's result, and whether that ends the turn.
-TOOL_TURNS = {"<|start_header_id|>": ("ipython", True), "<|header_start|>": ("ipython", False)}
 
 # A message's content, the index of the ids before it (those after it come next), and whether it is trained.
 Turn = tuple[str, int, bool]
 
 
+class TextEncoder(Protocol):
+    """What chat needs of a tokenizer."""
+
+    name: str
+    rules: Rules
+    special_tokens: dict[str, int]
+
+    def encode(self, text: str) -> NDArray[np.uint32]: ...
+    def encode_reference(self, text: str) -> NDArray[np.uint32]: ...
+    def encode_texts(self, batches: Sequence[Texts]) -> tuple[Documents, NDArray[np.uint8]]: ...
+
+
 class EncodedChat(NamedTuple):
     documents: Documents
-    sliced: NDArray[np.bool_]
+    notes: NDArray[np.uint8]  # the tokenizer's, on any of its messages
     truncated: NDArray[np.bool_]
     untrained: NDArray[np.bool_]
     texts: Texts  # each conversation's contents, joined
 
 
 class ChatEncoder:
-    def __init__(self, tokenizer: "Tokenizer", config: ChatConfig, bos: int | None, eos: int | None) -> None:
+    def __init__(self, tokenizer: TextEncoder, config: ChatConfig, bos: int | None, eos: int | None) -> None:
         if not tokenizer.rules.chat:
             raise ConfigError(f"chat: {tokenizer.name} has no chat format; the Llama presets and zhinao have one")
         self.tokenizer, self.format, self.config, self.eos = tokenizer, tokenizer.rules.chat, config, eos
@@ -64,7 +72,7 @@ class ChatEncoder:
         special, role, ends_turn = self.tokenizer.special_tokens, message.role, True
         trained = True if role in self.trained_roles else False if role in ROLES else None
         if role == "tool":
-            role, ends_turn = TOOL_TURNS.get(self.format.before_role[0], (role, True))
+            role, ends_turn = self.format.tool_role, self.format.tool_ends_turn
         if message.eot is not None:
             ends_turn = message.eot
 
@@ -95,7 +103,7 @@ class ChatEncoder:
         texts = Texts.from_strings([turn[0] for turn in turns])
         frames = np.array([turn[1] for turn in turns], np.int64)
         trained = np.array([turn[2] for turn in turns], np.uint8)
-        contents, sliced = self.tokenizer.encode_texts([texts])
+        contents, notes = self.tokenizer.encode_texts([texts])
         firsts = offsets_of(np.array(list(map(len, conversations)), np.int64))  # each conversation's first turn
 
         # A conversation is a row of pieces from one pool: bos, three for each message, and eos.
@@ -113,8 +121,8 @@ class ChatEncoder:
         untrained = np.ones(len(documents), np.bool_)
         if len(documents):
             untrained = np.maximum.reduceat(documents.mask, documents.offsets[:-1]) == 0
-        any_sliced = np.diff(offsets_of(sliced)[firsts]) > 0
-        return EncodedChat(documents, any_sliced, truncated, untrained, Texts(texts.data, texts.offsets[firsts]))
+        notes = np.bitwise_or.reduceat(notes, firsts[:-1])
+        return EncodedChat(documents, notes, truncated, untrained, Texts(texts.data, texts.offsets[firsts]))
 
     def encode_one(self, turns: Sequence[Turn], encode: Callable[[str], NDArray[np.uint32]]) -> Documents:
         """The obvious way, message by message. For one conversation, it is also the faster one."""

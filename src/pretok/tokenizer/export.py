@@ -7,17 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from pretok.errors import ConfigError, PretokError
-from pretok.tokenizer import presets, reference
+from pretok.tokenizer import reference, splitters
 from pretok.tokenizer.api import Tokenizer
 from pretok.tokenizer.backends import Tiktoken
 from pretok.tokenizer.vocabulary import byte_alphabet
 
 ALPHABET = byte_alphabet()
-# Hugging Face's regex engine reads `{1,3}+` as a repeat, and `$` as the end of any line.
-PORTABLE_PATTERNS = {
-    pattern: pattern.replace("{1,3}+", "{1,3}").replace("$", r"\z")
-    for pattern in (presets.GPT2_PATTERN, presets.CL100K_PATTERN)
-}
 
 
 def export(tokenizer: Tokenizer, path: Path, to: str) -> None:
@@ -66,20 +61,21 @@ def _merges(_: Tokenizer, backend: Tiktoken) -> bytes:
 
 def _hugging_face(tokenizer: Tokenizer, backend: Tiktoken) -> dict[str, bytes]:
     ranks, names = backend.vocabulary.ranks, _names(tokenizer, backend)
-    spaces = {id_: tokenizer.tokens[id_].decode() for id_ in names if tokenizer.tokens.get(id_, b"").isspace()}
+    spaces = {id_: content for content, id_ in backend.added_tokens.items()}
     switches = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     added = [
         {"id": id_, "content": spaces.get(id_, name), "special": id_ not in spaces, **switches}
         for id_, name in names.items()
     ]
-    splits = ((token[:cut], token[cut:]) for token in ranks for cut in range(1, len(token)))
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    pattern = {"Regex": PORTABLE_PATTERNS.get(backend.pattern, backend.pattern)}
-    breaks = [{"type": "Replace", "pattern": {"String": tag}, "content": "\n"} for tag in ("[br]", "<br>")]
+    pattern = {"Regex": splitters.for_tokenizers(backend.pattern)}
+    breaks = [
+        {"type": "Replace", "pattern": {"String": tag}, "content": new} for tag, new in backend.replacements.items()
+    ]
     definition = {
         "version": "1.0",
         "added_tokens": added,
-        "normalizer": {"type": "Sequence", "normalizers": breaks} if spaces else None,
+        "normalizer": {"type": "Sequence", "normalizers": breaks} if breaks else None,
         "pre_tokenizer": {
             "type": "Sequence",
             "pretokenizers": [
@@ -94,9 +90,7 @@ def _hugging_face(tokenizer: Tokenizer, backend: Tiktoken) -> dict[str, bytes]:
             "ignore_merges": True,
             "vocab": {_visible(token): rank for token, rank in ranks.items()}
             | {t["content"]: t["id"] for t in added},
-            "merges": [
-                [_visible(left), _visible(right)] for left, right in splits if left in ranks and right in ranks
-            ],
+            "merges": [[_visible(left), _visible(right)] for left, right, _ in backend.vocabulary.merges()],
         },
     }
     rules = tokenizer.rules

@@ -4,8 +4,10 @@ import hashlib
 import importlib.util
 import json
 import logging
+import os
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,50 +15,61 @@ from pretok import config as schema
 from pretok.cache import cached
 from pretok.config import AUTO, TokenizerConfig
 from pretok.errors import ConfigError, missing_extra, printable
-from pretok.tokenizer import huggingface
+from pretok.tokenizer import splitters
 from pretok.tokenizer.api import Tokenizer
-from pretok.tokenizer.backends import SCANNERS, Compiled, Tiktoken
-from pretok.tokenizer.engine.encoder import fits
-from pretok.tokenizer.presets import ALIASES, PRESETS, SPACE_TOKENS, Preset, Rules, torchtune_tokens
+from pretok.tokenizer.backends import Backend, Tiktoken
+from pretok.tokenizer.presets import ALIASES, PRESETS, Preset, Rules, torchtune_tokens
 from pretok.tokenizer.vocabulary import Vocabulary, byte_alphabet, hub_file, parse, read_bytes
 
 log = logging.getLogger(__name__)
 DEFAULT_MAX_RUN = 25_000
 MAX_VOCABULARY = 1 << 24
+MOST_PRESET_RANKS = 1_000_000
 
 
 def load_tokenizer(tokenizer: Any, max_run: int | Literal["auto"] | None = AUTO) -> Tokenizer:
-    """Load a preset by name, or anything else that a config's `tokenizer` key takes."""
+    """Load a preset, a folder or a Hub model by name, or anything else that a config's `tokenizer` key takes."""
     config = tokenizer if isinstance(tokenizer, TokenizerConfig) else schema.tokenizer(tokenizer, "tokenizer")
+    if config.name:
+        kind = "hf" if _is_hugging_face(config.name) else "preset"
+        config = schema.tokenizer(schema.given_keys(config) | {"name": None, kind: config.name}, "tokenizer")
     if max_run == AUTO:
         max_run = None if config.hf else DEFAULT_MAX_RUN
     elif max_run is not None:
         max_run = schema.count(1)(max_run, "max_run")
+    backend: Backend
     if config.hf:
-        return Tokenizer(config.hf, *huggingface.load(config), max_run, config)
-    backend: Tiktoken
-    if config.preset:
-        name = preset_name(config.preset, "tokenizer")
-        backend, special, rules = _from_preset(name, config)
+        from pretok.tokenizer.huggingface import folder
+
+        name, (backend, rules, size) = config.hf, folder.load(config)
     else:
-        name, (backend, special, rules) = Path(str(config.file)).name, _from_file(config)
-    size = max([backend.vocabulary.size, *(id_ + 1 for id_ in special.values())])
+        name = preset_name(config.preset, "tokenizer") if config.preset else Path(str(config.file)).name
+        backend, rules = _from_preset(name, config) if config.preset else _from_file(config)
+        size = max([backend.vocabulary.size, *(id_ + 1 for id_ in backend.special_tokens.values())])
     if size > MAX_VOCABULARY:
         raise ConfigError(f"tokenizer: {name} has the id {size - 1}; the limit is {MAX_VOCABULARY - 1}")
-    return Tokenizer(name, backend, special, rules, size, max_run, config)
+    if isinstance(reason := backend.for_engine(), str):
+        message = "The compiled encoder cannot run %s: %s. It runs on %s, which is slower."
+        log.warning(message, printable(name), printable(reason), backend.version)
+    return Tokenizer(name, backend, rules, size, max_run, config)
 
 
-def preset_name(name: str, key: str) -> str:
+def _is_hugging_face(name: str) -> bool:
+    is_preset = ALIASES.get(name.lower(), name.lower()) in PRESETS
+    return not is_preset and ("/" in name or os.path.exists(os.path.expanduser(name)))
+
+
+def preset_name(name: str, key: str, others: Iterable[str] = ()) -> str:
     if (found := ALIASES.get(name.lower(), name.lower())) in PRESETS:
         return found
-    if "/" in name or Path(name).exists():
-        own = name.removeprefix("hf:").strip()
-        raise ConfigError(f"{key}: {name!r} is no preset; write {{hf: {own}}}, or {{file: {own}, pattern: ...}}")
     # The nearest name is no good guess: gpt-4o does not have the tokenizer of gpt4.
-    raise ConfigError(f"{key}: unknown preset {name!r}; choose from {', '.join(PRESETS)}, or write {{hf: MODEL}}")
+    otherwise = "a regex" if others else "a folder or a Hub id (org/name) as the tokenizer"
+    raise ConfigError(
+        f"{key}: unknown preset {name!r}; choose from {', '.join([*PRESETS, *others])}, or give {otherwise}"
+    )
 
 
-def _from_preset(name: str, config: TokenizerConfig) -> tuple[Compiled, dict[str, int], Rules]:
+def _from_preset(name: str, config: TokenizerConfig) -> tuple[Tiktoken, Rules]:
     preset = PRESETS[name]
     names = preset.special_tokens
     if config.special_tokens is not None:
@@ -70,7 +83,7 @@ def _from_preset(name: str, config: TokenizerConfig) -> tuple[Compiled, dict[str
         vocabulary = _checked(data, preset.origin, name, preset)
     else:
         vocabulary = _checked(_fetch(name), preset.origin, name, preset)
-    if not fits(vocabulary):
+    if vocabulary.size > MOST_PRESET_RANKS:
         raise ConfigError(f"{config.file} has ranks up to {vocabulary.size - 1}, which is not {name}'s vocabulary")
     if vocabulary.size < preset.least_ranks:
         log.warning(
@@ -78,8 +91,8 @@ def _from_preset(name: str, config: TokenizerConfig) -> tuple[Compiled, dict[str
             *(printable(config.file or preset.origin), vocabulary.size, name),
         )
     special = _numbered(names, vocabulary)
-    spaces = {text: special[token] for token, text in SPACE_TOKENS.items()} if preset.space_tokens else {}
-    return Compiled(vocabulary, preset.pattern, spaces), special, preset.rules
+    added = {text: special[token] for token, text in preset.added_tokens.items()}
+    return Tiktoken(special, vocabulary, preset.pattern, preset.replacements, added), preset.rules
 
 
 def _fetch(name: str) -> bytes:
@@ -127,11 +140,14 @@ def _from_gpt2_json(data: bytes, origin: str) -> Vocabulary:
         raise ConfigError(f"{origin} is not GPT-2's vocab.json") from None
 
 
-def _from_file(config: TokenizerConfig) -> tuple[Tiktoken, dict[str, int], Rules]:
+def _from_file(config: TokenizerConfig) -> tuple[Tiktoken, Rules]:
     assert config.file and config.pattern
     pattern = config.pattern
     if re.fullmatch(r"\w[\w.-]*", pattern):  # As a regex, this could only match itself.
-        pattern = PRESETS[preset_name(pattern, "tokenizer.pattern")].pattern
+        pattern = (
+            splitters.BY_NAME.get(pattern.lower())
+            or PRESETS[preset_name(pattern, "tokenizer.pattern", splitters.BY_NAME)].pattern
+        )
     vocabulary = parse(read_bytes(config.file), config.file)
     special = _numbered(config.special_tokens or (), vocabulary)
     taken = set(vocabulary.ranks.values())
@@ -140,15 +156,12 @@ def _from_file(config: TokenizerConfig) -> tuple[Tiktoken, dict[str, int], Rules
             raise ConfigError(f"tokenizer.special_tokens: the id {id_} of {name} belongs to another token")
         taken.add(id_)
     rules = Rules(config.bos_token, config.eos_token, adds_bos=config.bos_token is not None)
-    if pattern in SCANNERS and fits(vocabulary):
-        return Compiled(vocabulary, pattern, {}), special, rules
-    backend = Tiktoken(vocabulary, pattern)
+    backend = Tiktoken(special, vocabulary, pattern, {}, {})
     try:
-        _ = backend.encoding
+        _ = pattern in splitters.SPLITTERS or backend.encoding
     except ValueError as error:
         raise ConfigError(f"tokenizer.pattern is no valid regex: {error}") from None
-    log.warning("The compiled encoder does not take this pattern or vocabulary; tiktoken runs it, which is slower.")
-    return backend, special, rules
+    return backend, rules
 
 
 def _numbered(names: tuple[str, ...] | dict[str, int], vocabulary: Vocabulary) -> dict[str, int]:

@@ -1,25 +1,9 @@
 """The presets, as data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pretok.errors import ConfigError
-
-# These are the tokenizers' own patterns, character for character.
-GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
-CL100K_PATTERN = (
-    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
-    r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
-)
-LLAMA3_PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-O200K_PATTERN = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-ZHINAO_PATTERN = LLAMA3_PATTERN.replace(r"\p{N}{1,3}", r"\p{N}")
+from pretok.tokenizer import splitters
 
 
 @dataclass(frozen=True)
@@ -32,6 +16,8 @@ class ChatFormat:
     end_of_message: str = "<|eom_id|>"
     python_tag: str = "<|python_tag|>"
     strip_content: bool = True
+    tool_role: str = "ipython"  # the header of a tool's result
+    tool_ends_turn: bool = True
 
 
 @dataclass(frozen=True)
@@ -56,7 +42,8 @@ class Preset:
     pattern: str
     special_tokens: tuple[str, ...] | dict[str, int]  # a tuple's ids come straight after the ranks
     rules: Rules
-    space_tokens: bool = False  # Zhinao's rewriting of line breaks and runs of spaces
+    replacements: dict[str, str] = field(default_factory=dict)  # made in the text first
+    added_tokens: dict[str, str] = field(default_factory=dict)  # special tokens that stand for a text, with it
     least_ranks: int = 0  # of a vocabulary that has no hash to check
 
 
@@ -68,7 +55,7 @@ def reserved(start: int, stop: int, kind: str = "") -> tuple[str, ...]:
     return tuple(f"<|{kind}reserved_special_token_{number}|>" for number in range(start, stop))
 
 
-SPACE_TOKENS = {f"[space{count}]": b" " * count for count in (2, 3, 4, 8)}
+SPACE_TOKENS = {f"[space{count}]": " " * count for count in (2, 3, 4, 8)}
 END = "<|endoftext|>"
 BEGIN_TEXT, END_TEXT = tags("begin_of_text end_of_text")
 LLAMA3_HEADER = tags("start_header_id end_header_id")
@@ -84,7 +71,7 @@ LLAMA3 = Preset(
     "llama-models:llama3/tokenizer.model",
     "82e9d31979e92ab929cd544440f129d9ecd797b69e327f80f17e1c50d5551b55",
     128_000,
-    LLAMA3_PATTERN,
+    splitters.LLAMA3,
     (BEGIN_TEXT, END_TEXT, *reserved(0, 4), *LLAMA3_HEADER, *reserved(4, 5), "<|eot_id|>", *reserved(5, 251)),
     replace(LLAMA3_RULES, hub_id="meta-llama/Meta-Llama-3-8B"),
 )
@@ -133,7 +120,7 @@ PRESETS = {
         "hub:openai-community/gpt2/vocab.json",
         "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930",
         50_256,
-        GPT2_PATTERN,
+        splitters.GPT2,
         (END,),
         Rules(END, END, hub_id="openai-community/gpt2"),
     ),
@@ -141,7 +128,7 @@ PRESETS = {
         "https://openaipublic.blob.core.windows.net/encodings/cl100k_base.tiktoken",
         "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
         100_256,
-        CL100K_PATTERN,
+        splitters.CL100K,
         {
             END: 100257,
             "<|fim_prefix|>": 100258,
@@ -155,7 +142,7 @@ PRESETS = {
         "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken",
         "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
         199_998,
-        O200K_PATTERN,
+        splitters.O200K,
         {END: 199999, "<|endofprompt|>": 200018},
         Rules(END, END),
     ),
@@ -186,13 +173,15 @@ PRESETS = {
         "llama-models:llama4/tokenizer.model",
         "d0bdbaf59b0762c8c807617e2d8ea51420eb1b1de266df2495be755c8e0ed6ed",
         200_000,
-        O200K_PATTERN,
+        splitters.O200K,
         LLAMA4_TOKENS,
         replace(
             LLAMA3_RULES,
             pad="<|finetune_right_pad|>",
             stops=tags("eom eot"),
-            chat=ChatFormat(tags("header_start"), ("<|header_end|>", "\n\n"), tags("eot"), "<|eom|>"),
+            chat=ChatFormat(
+                tags("header_start"), ("<|header_end|>", "\n\n"), tags("eot"), "<|eom|>", tool_ends_turn=False
+            ),
             hub_id="meta-llama/Llama-4-Scout-17B-16E",
         ),
     ),
@@ -200,16 +189,17 @@ PRESETS = {
         "hub:qihoo360/360Zhinao-7B-Base/vocab/360.tiktoken",
         None,
         None,
-        ZHINAO_PATTERN,
+        splitters.QWEN2,
         ("<pad>", "<unk>", "<mask>", "<eod>", "<eop>", *SPACE_TOKENS, *tags("im_start im_end")),
         Rules(
             eos="<eod>",
             pad="<pad>",
             stops=tags("im_end"),
-            chat=ChatFormat(tags("im_start"), ("\n",), ("<|im_end|>", "\n"), strip_content=False),
+            chat=ChatFormat(tags("im_start"), ("\n",), ("<|im_end|>", "\n"), strip_content=False, tool_role="tool"),
             hub_id="qihoo360/360Zhinao-7B-Base",
         ),
-        space_tokens=True,
+        replacements={"[br]": "\n", "<br>": "\n"},
+        added_tokens=SPACE_TOKENS,
         least_ranks=150_000,
     ),
 }

@@ -5,6 +5,7 @@ import binascii
 import codecs
 import functools
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,14 @@ class Vocabulary:
     def ranks(self) -> dict[bytes, int]:
         words = self.data.split()
         return dict(zip(map(binascii.a2b_base64, words[::2]), map(int, words[1::2]), strict=True))
+
+    def merges(self) -> Iterator[tuple[bytes, bytes, int]]:
+        """Any two tokens that spell a third merge, with its rank as their priority."""
+        ranks = self.ranks
+        for token, rank in ranks.items():
+            for cut in range(1, len(token)):
+                if token[:cut] in ranks and token[cut:] in ranks:
+                    yield token[:cut], token[cut:], rank
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Vocabulary, (self.data, self.size)

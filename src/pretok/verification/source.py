@@ -75,7 +75,8 @@ def _reference_sample(manifest: Manifest) -> Iterator[tuple[str, list[int]]]:
     def encode(value: Any) -> list[int]:
         if chat:
             return chat.encode_reference(value)
-        return [*before, *tokenizer.encode_reference(str(value, "utf-8")).tolist(), *after] if len(value) else []
+        ids = tokenizer.encode_reference(str(value, "utf-8"), manifest.settings.get("allowed_special") or ())
+        return [*before, *ids.tolist(), *after] if len(value) else []
 
     tasks = list(plan_tasks(files))
     most = SAMPLED_DOCUMENTS

@@ -1,13 +1,12 @@
-"""Makes one object file of all the kernels."""
+"""Makes one object file of all the kernels. It runs in a process of its own, which native.py starts."""
 
 import llvmlite.binding as llvm
 
 from pretok.tokenizer.engine.kernels.entries import compile_all
-from pretok.tokenizer.engine.native import source_hash, target_machine
+from pretok.tokenizer.engine.target import target_machine
 
 
-def object_code() -> bytes:
-    """Nothing, if the kernels cannot run without Numba (with bounds checks)."""
+def main() -> None:
     machine, module = target_machine(), llvm.parse_assembly("")
     for name, function in compile_all().items():
         part = llvm.parse_assembly(function.inspect_llvm())
@@ -19,10 +18,6 @@ def object_code() -> bytes:
             function.linkage = "internal"
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     builder.getModulePassManager().run(module, builder)
-    if any(function.is_declaration and not function.name.startswith("llvm.") for function in module.functions):
-        return b""
-    return bytes(machine.emit_object(module))
-
-
-def main() -> None:
-    print(f"{source_hash()} {object_code().hex()}.")
+    needed = [each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]
+    assert not needed, f"the kernels must run without Numba, but call {needed}"
+    print(f"object code: {bytes(machine.emit_object(module)).hex()}.")

@@ -1,10 +1,9 @@
-"""Compiles the kernels once for each machine, and loads them without importing Numba.
+"""Has the kernels compiled once for each machine, and loads them without importing Numba.
 
 Importing Numba and loading its own cache would take every worker longer than a small job takes.
 That cache also misses changes in the files that a function calls; this one is keyed by all of them.
 """
 
-import contextlib
 import ctypes
 import functools
 import logging
@@ -21,23 +20,19 @@ import xxhash
 
 from pretok import interpreters
 from pretok.cache import cached
+from pretok.errors import PretokError
+from pretok.tokenizer.engine.target import processor, target_machine
 
 log = logging.getLogger(__name__)
 # How many arguments each takes.
-ENTRIES = {"stage": 10, "rewrite_breaks": 8, "encode": 19, "encode_short": 5, "whole_hash": 3, "spell": 8}
+ENTRIES = {"encode": 20, "encode_short": 5, "find_unnormalized": 5, "unmerged_hash": 3, "decode": 8}
+ENGINE = Path(__file__).parent
 
 
 @functools.cache
-def source_hash() -> str:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return xxhash.xxh3_128_hexdigest(b"".join(path.read_bytes() for path in sources))
-
-
-def processor() -> tuple[str, str]:
-    """The name and the features to compile for: this machine's, unless Numba's variables say otherwise."""
-    if name := os.environ.get("NUMBA_CPU_NAME"):
-        return name, os.environ.get("NUMBA_CPU_FEATURES", "")
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+def source_hash(folder: Path = ENGINE.parent) -> str:
+    """Changes with the code in a folder: by default, all code that has a part in any tokenizer's tables."""
+    return xxhash.xxh3_128_hexdigest(b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py"))))
 
 
 def call(name: str, *arguments: Any) -> int:
@@ -48,30 +43,18 @@ def call(name: str, *arguments: Any) -> int:
     return int(entries()[name](*flat))
 
 
-def target_machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*processor(), opt=3, jit=True)
-
-
 @functools.cache
 def entries() -> dict[str, Any]:
     machine = target_machine()
-    key = [source_hash(), llvmlite.__version__, machine.triple, *processor(), os.getenv("NUMBA_BOUNDSCHECK")]
-    owner: Any
-    if code := cached("kernels", repr(key), _compile):
-        owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        owner.add_object_file(llvm.ObjectFileRef.from_data(code))
-        owner.finalize_object()
-        addresses = {name: owner.get_function_address(f"pretok_{name}") for name in ENTRIES}
-    else:
-        from pretok.tokenizer.engine.kernels.entries import compile_all
-
-        owner = compile_all()
-        addresses = {name: owner[name].address for name in ENTRIES}
+    key = [source_hash(ENGINE), llvmlite.__version__, machine.triple, *processor(), os.getenv("NUMBA_BOUNDSCHECK")]
+    owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    owner.add_object_file(llvm.ObjectFileRef.from_data(cached("kernels", repr(key), _compile)))
+    owner.finalize_object()
     # Every argument is 64 bits wide, and ctypes converts both integers and bytes fastest as pointers.
     functions = {
-        name: ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * count)(addresses[name])
+        name: ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * count)(
+            owner.get_function_address(f"pretok_{name}")
+        )
         for name, count in ENTRIES.items()
     }
     return functions | {"the owner of their memory": owner}
@@ -85,10 +68,10 @@ def _compile() -> bytes:
     log.warning("Compiling the encoder for this machine. This happens once, and takes some seconds.")
     command = interpreters.command(f"{__package__}.compiling", "main")
     settings = os.environ | {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0"}
-    with contextlib.suppress(OSError):
-        printed = subprocess.run(command, env=settings, capture_output=True, errors="replace").stdout
-        if code := re.search(rf"{source_hash()} (\w*)\.", printed):
-            return bytes.fromhex(code[1])
-    from pretok.tokenizer.engine.compiling import object_code  # Here it works too, or its error shows.
-
-    return object_code()
+    try:
+        done = subprocess.run(command, env=settings, capture_output=True, errors="replace")
+    except OSError as error:
+        raise PretokError(f"cannot start {command[0]!r} to compile the encoder: {error.strerror}") from None
+    if not (code := re.search(r"object code: (\w+)\.", done.stdout)):
+        raise PretokError(f"cannot compile the encoder (exit code {done.returncode}):\n{done.stderr[-4000:]}")
+    return bytes.fromhex(code[1])

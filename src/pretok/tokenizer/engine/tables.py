@@ -1,137 +1,139 @@
-"""Builds the encoder's tables from a vocabulary and from the installed tiktoken's Unicode classes."""
+"""All of a tokenizer's tables. They are built once, and then read from the cache."""
 
-import functools
 import io
-import itertools
-import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tiktoken
-from numpy.typing import NDArray
 
 from pretok.cache import cached
-from pretok.tokenizer.engine import layout
-from pretok.tokenizer.engine.layout import ID_BITS, MIX_PAIR, MIX_PILOT, NO_ID, PILOT_SHIFT
+from pretok.tokenizer.engine import characters, joins, layout
+from pretok.tokenizer.engine.definition import AddedToken, Definition, Library, Step
+from pretok.tokenizer.engine.layout import NO_ID, STATE
+from pretok.tokenizer.engine.merges import Tables, merge_tables
 from pretok.tokenizer.engine.native import source_hash
-from pretok.tokenizer.reference import last_merge
-from pretok.tokenizer.vocabulary import Vocabulary
 
-CLASS_PATTERNS = {
-    layout.LETTER: r"\p{L}",
-    layout.HEAD: r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]",
-    layout.TAIL: r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]",
-    layout.NUMBER: r"\p{N}",
-    layout.SPACE: r"\s",
-    layout.NEWLINE: r"[\r\n]",
-}
-LOW_64 = (1 << 64) - 1
-# Where two characters of three bytes meet within a token, which may hold only a part of either.
-BORDER = re.compile(rb"(?=((?:[\xe3-\xef][\x80-\xbf]|^[\x80-\xbf]?)[\x80-\xbf])([\xe3-\xef][\x80-\xbf]{0,2}))")
+UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]
 
 
-@functools.cache
-def character_classes() -> bytes:
-    """A byte of class bits for each code point. Unicode versions differ, so tiktoken itself is asked."""
-
-    def ask_tiktoken() -> bytes:
-        codes = np.r_[0:0xD800, 0xE000:0x110000].astype("<u4")
-        everything = codes.tobytes().decode("utf-32-le")
-        ranks = {bytes([byte]): byte for byte in range(256)}
-        classes = np.zeros(0x110000, np.uint8)
-        for bit, pattern in CLASS_PATTERNS.items():
-            # Encoding drops whatever the pattern does not match.
-            probe = tiktoken.Encoding("probe", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
-            members = bytes(probe.encode_ordinary(everything)).decode()
-            classes[np.frombuffer(members.encode("utf-32-le"), "<u4")] |= bit
-        classes[classes & (layout.LETTER | layout.NUMBER | layout.SPACE) == 0] |= layout.SYMBOL
-        return classes.tobytes()
-
-    return cached("classes", f"{source_hash()} {tiktoken.__version__}", ask_tiktoken)
-
-
-def set_bits() -> NDArray[np.intp]:
-    """For each byte, eight positions that start with those of its set bits."""
-    return (~np.arange(256)[:, None] >> np.arange(8) & 1).argsort(kind="stable").ravel()
-
-
-def merge_tables(vocabulary: Vocabulary) -> dict[str, NDArray[Any]]:
-    """The fields of STATE that depend on the vocabulary, and the tokens that no merge makes."""
-    names = ("byte_ids", "byte_pairs", "pilots", "pairs", "ties_after", "ties_before", "unmerged")
+def load_tables(definition: Definition, library: Library) -> Tables:
+    """The first values of fields of STATE, and under "unmerged" the tokens that can only be found whole."""
 
     def build() -> bytes:
-        file = io.BytesIO()
-        for table in _build(vocabulary.ranks):
-            np.save(file, table)
+        tables, file = _vocabulary_tables(definition, library) | _step_tables(definition.steps), io.BytesIO()
+        np.save(file, list(tables))
+        for name, table in tables.items():
+            np.save(file, np.asarray(table, STATE[name].base if name in STATE.names else None))  # type: ignore[operator]
         return file.getvalue()
 
-    file = io.BytesIO(cached("tables", f"{source_hash()} {tiktoken.__version__} {vocabulary.sha256}", build))
-    return {name: np.load(file) for name in names}
+    file = io.BytesIO(cached("tables", f"{source_hash()} {library.version} {library.sha256} {definition!a}", build))
+    return {name: np.load(file) for name in np.load(file).tolist()}
 
 
-def _build(ranks: dict[bytes, int]) -> tuple[NDArray[Any], ...]:
-    byte_ids = np.array([ranks[bytes([byte])] for byte in range(256)], np.uint32)
-    byte_pairs = np.full(256 * 256, NO_ID, np.uint32)
-    merges, unmerged = {}, []
-    for token, rank in ranks.items():
-        if len(token) == 2:
-            byte_pairs[token[0] << 8 | token[1]] = rank
-        elif len(token) > 2:
-            # Wherever a token is made, it is made from the same two parts as when it stands alone.
-            if parts := last_merge(token, ranks):
-                merges[ranks[parts[0]] << ID_BITS | ranks[parts[1]]] = rank
-            else:
-                unmerged.append(token)
-    listed = np.frombuffer("\n".join(f"{token.hex()} {ranks[token]}" for token in unmerged).encode(), np.uint8)
-    return byte_ids, byte_pairs, *_perfect_hash(merges), *_ties(ranks, unmerged), listed
+def _vocabulary_tables(definition: Definition, library: Library) -> dict[str, Any]:
+    splitter, bpe = definition.splitter, library.bpe()
+    tables: dict[str, Any]
+    tables, made, unmerged = merge_tables(bpe, splitter.sentencepiece)
+    lacking = np.flatnonzero(tables["byte_ids"] == NO_ID)
+    if splitter.sentencepiece:
+        tables["byte_joins"] = joins.byte_joins(made, splitter.word_starts)
+    else:
+        tables["classes"] = characters.splitter_classes(library, splitter)
+    tables["joins_after"], tables["joins_before"] = joins.character_joins(made, unmerged, tables.get("classes"))
+    if (
+        not splitter.sentencepiece
+        and ((lacking >= 0x80) & (lacking <= layout.LAST_WIDE) & (lacking >> 1 != 0x60)).any()
+    ):
+        tables["joins_after"][:] = tables["joins_before"][:] = joins.ALL  # A dropped byte brings others together.
+    if any(step.kind == layout.NFC for step in definition.steps):
+        tables["nfc"] = characters.nfc_flags()
+    listed = "\n".join(f"{token.hex()} {bpe.tokens[token]}" for token in unmerged)
+    return (
+        tables
+        | {name: getattr(splitter, name) for name in layout.SPLITTER_FIELDS}
+        | {
+            "pair_bits": len(tables["pairs"]).bit_length() - 1,
+            "renumbered": "true_ids" in tables,
+            "lacks_bytes": np.isin(lacking, UTF8_BYTES).any(),
+            "unmerged": np.frombuffer(listed.encode(), np.uint8),
+            # For each byte, eight positions that start with those of its set bits.
+            "set_bits": (~np.arange(256)[:, None] >> np.arange(8) & 1).argsort(kind="stable").ravel(),
+            "key_fillers": np.repeat([0, layout.KEY_FILLER], [layout.WINDOW, layout.KEY_BYTES]),
+        }
+    )
 
 
-def _ties(tokens: Iterable[bytes], unmerged: list[bytes]) -> NDArray[np.uint64]:
-    """`ties_after` and `ties_before`. Tokens share bits, which can only cost a cut."""
-    classes = np.frombuffer(character_classes(), np.uint8, 0x10000)
-    after, before = ties = np.full((2, 0x10000), LOW_64, np.uint64)
-    caseless = classes == layout.LETTER | layout.HEAD | layout.TAIL
-    after[caseless], before[caseless] = layout.TIE_LEFT_LETTER, layout.TIE_RIGHT_LETTER
-    ties[:, classes == layout.SYMBOL] = layout.TIE_SYMBOL
-
-    def code(data: bytes) -> int:
-        return functools.reduce(lambda bits, byte: bits << 6 | byte & 0x3F, data, 0) & 0xFFFF
-
-    borders = {border for token in tokens if not token.isascii() for border in BORDER.findall(token)}
-    bits = dict(zip(sorted({right for _, right in borders}), itertools.cycle(layout.TOKEN_TIES)))
-    for left, right in borders:
-        after[code(left) :: 64 ** len(left)] |= np.uint64(1 << bits[right])
-    for right, bit in bits.items():
-        before[code(right.ljust(3, b"\x80")) :][: 64 ** (3 - len(right))] |= np.uint64(1 << bit)
-    for token in unmerged:  # A fragment that spelled one of these would be taken for it.
-        for side, edge in ((after, token[-3:]), (before, token[:3])):
-            if layout.FIRST_WIDE <= edge[0] <= layout.LAST_WIDE:
-                side[code(edge)] = LOW_64
-    return ties
+def added_tokens(steps: Sequence[Step]) -> list[AddedToken]:
+    """In the order of their replacements, which start at 1."""
+    return [token for step in steps for token in step.tokens]
 
 
-def _perfect_hash(merges: dict[int, int]) -> tuple[NDArray[np.uint16], NDArray[np.int64]]:
-    """Give each bucket of pairs a pilot that sends its pairs to free slots (Pibiri and Trani's PTHash)."""
-    bits = max(8, (len(merges) * 5 // 4).bit_length())
-    buckets = defaultdict(list)
-    for pair, rank in merges.items():
-        mixed = pair * MIX_PAIR & LOW_64
-        buckets[mixed >> 64 - bits + PILOT_SHIFT].append((mixed, pair << ID_BITS | rank))
-    free = (1 << 3 * ID_BITS) - 1  # NO_ID and NO_ID make NO_ID
-    pilots, table = np.zeros(1 << bits - PILOT_SHIFT, np.uint16), [free] * (1 << bits)
-    for bucket, members in sorted(buckets.items(), key=lambda item: -len(item[1])):
-        for pilot in itertools.count():
-            slots = {}
-            for mixed, entry in members:
-                slot = ((mixed ^ pilot) * MIX_PILOT & LOW_64) >> 64 - bits
-                if table[slot] != free or slot in slots:
-                    break
-                slots[slot] = entry
-            else:
-                break
-        pilots[bucket] = pilot
-        for slot, entry in slots.items():
-            table[slot] = entry
-    return pilots, np.array(table, np.int64)
+def trie_fits(steps: Sequence[Step]) -> bool:
+    strings = [
+        text.encode() for step in steps for text in (*(token.content for token in step.tokens), *step.strings)
+    ]
+    text = b"".join(strings)
+    if len(text) * 258 < layout.TRIE_WORDS // 2:
+        return True
+    nodes = len({string[:length] for string in strings for length in range(len(string) + 1)})
+    return 2 * nodes * (len(set(text)) + 2) < layout.TRIE_WORDS  # Two steps may have tokens that start alike.
+
+
+def _replacement(data: bytes, flags: int = 0) -> int:
+    return int.from_bytes(data, "little") | len(data) << layout.LENGTH_SHIFT | flags
+
+
+def _mark(token: AddedToken) -> int:
+    data = bytes([layout.ADDED_TOKEN | token.id >> 18, *(0x80 | token.id >> shift & 0x3F for shift in (12, 6, 0))])
+    flags = (
+        token.special * layout.STAYS_TEXT | token.lstrip * layout.STRIPS_LEFT | token.rstrip * layout.STRIPS_RIGHT
+    )
+    return _replacement(data, flags)
+
+
+def _step_tables(steps: Sequence[Step]) -> dict[str, Any]:
+    """A trie for each step, and the first two bytes that a match can start with.
+
+    A node is a row of the trie: the replacement that ends there, a 0 for bytes that no string has,
+    and then its children, with a column for each other byte.
+    """
+    replacements = [0, *map(_mark, added_tokens(steps))]
+    numbers, searched = iter(range(1, len(replacements))), []
+    for step in steps:
+        searched.append({token.content.encode(): next(numbers) for token in step.tokens})
+        for old, new in step.strings.items():
+            searched[-1][old.encode()] = len(replacements)
+            replacements.append(_replacement(new.encode()))
+    alphabet = sorted({byte for strings in searched for string in strings for byte in string})
+    columns, empty = (
+        [alphabet.index(byte) + 2 if byte in alphabet else 1 for byte in range(256)],
+        [0] * (len(alphabet) + 2),
+    )
+    trie, roots, filters, first_filters = list(empty), [], [], [0]
+    for strings in searched:
+        roots.append(len(trie))
+        trie += empty
+        seconds: dict[int, set[int]] = {}
+        for string, number in strings.items():
+            node = roots[-1]
+            for byte in string:
+                if not trie[node + columns[byte]]:
+                    trie[node + columns[byte]] = len(trie)
+                    trie += empty
+                node = trie[node + columns[byte]]
+            trie[node] = number
+            seconds.setdefault(string[0], set()).update(string[1:2] or (0, 255))
+        filters += [byte for first, found in seconds.items() for byte in (first, min(found), max(found))]
+        first_filters.append(len(filters))
+    searching = {
+        "roots": roots,
+        "filters": filters,
+        "first_filters": first_filters,
+        "columns": columns,
+        "trie": trie,
+    }
+    return searching | {
+        "steps": [step.kind for step in steps],
+        "step_count": len(steps),
+        "replacements": replacements,
+    }

@@ -1,13 +1,15 @@
 """Stage 2: cut a window of text into spans, without running the pattern.
 
-A cut is made only where a piece must end whatever came before, and where the text on its left
-splits alone as it does in context. CJK text, whose pieces are whole phrases, is also cut where no
-token can cross. Missing a possible cut costs time and never changes the ids.
+A cut is made only where a pretoken must end whatever came before, and where the text on its left
+splits alone as it does in context. CJK text, whose pretokens are whole phrases, is also cut where no
+token can cross. SentencePiece has no pattern, so that is the rule for all its cuts. Missing a possible cut
+costs time and never changes the ids.
 """
 
 from pretok.tokenizer.engine.kernels.intrinsics import (
     between,
     count_ones,
+    equal,
     inlined,
     kernel,
     store_set_bits,
@@ -15,18 +17,17 @@ from pretok.tokenizer.engine.kernels.intrinsics import (
     widen_eight,
 )
 from pretok.tokenizer.engine.layout import (
+    ADDED_TOKEN,
+    CONTRACTIONS_IN_WORDS,
     DOCUMENT_END,
     FIRST_WIDE,
-    GPT2,
+    JOINS_RIGHT_LETTER,
     LAST_WIDE,
-    O200K,
     SLICE_END,
-    TIE_RIGHT_LETTER,
-    ZHINAO,
     Array,
     State,
 )
-from pretok.tokenizer.engine.native import processor
+from pretok.tokenizer.engine.target import processor
 
 STRIDE = 62  # of 64 bytes, the first and the last are only context
 INNER_BITS = (1 << STRIDE) - 1
@@ -35,37 +36,59 @@ CAN_COMPRESS = "+avx512vbmi2" in processor()[1]
 
 
 @inlined
-def _is(text: Array, at: int, byte: int) -> int:
-    return between(text, at, byte, byte)
+def _carried(earlier: int, distance: int) -> int:
+    """What `mask << distance` lacks at its start, given the last stride's mask."""
+    return earlier >> STRIDE - distance & (1 << distance) - 1
 
 
 @inlined
-def _safe_cuts(text: Array, at: int, pattern: int) -> int:
-    """Bit k is set where a cut before text[at + k] is safe. `mask << 1` reads "after a byte of mask"."""
-    end = between(text, at, SLICE_END, DOCUMENT_END)
-    plain = between(text, at, 0x00, 0x7F) | end
+def _safe_cuts(state: State, text: Array, at: int, after_space: int) -> tuple[int, int]:
+    """Bit k is set where a cut before text[at + k] is safe. `mask << 1` reads "after a byte of mask".
+
+    Also returns the next stride's `after_space`: the places where this one's whitespace may end.
+    """
+    mark = between(text, at, ADDED_TOKEN, DOCUMENT_END)
+    plain = between(text, at, 0x00, 0x7F) | mark
     visible = between(text, at, 0x21, 0x7E)
     letter = between(text, at, 0x41, 0x5A) | between(text, at, 0x61, 0x7A)
     digit = between(text, at, 0x30, 0x39)
-    space = _is(text, at, 0x20)
-    newline = _is(text, at, 0x0A)
-    blank = space | _is(text, at, 0x09)
+    space = equal(text, at, 0x20)
+    newline = equal(text, at, 0x0A)
+    blank = space | equal(text, at, 0x09)
     # Whitespace beyond ASCII starts with C2, or with E1 to E3 and then 80, 81 or 9A.
-    doubtful = between(text, at, 0xE1, 0xE3) & (between(text, at + 1, 0x80, 0x81) | _is(text, at + 1, 0x9A))
+    doubtful = between(text, at, 0xE1, 0xE3) & (between(text, at + 1, 0x80, 0x81) | equal(text, at + 1, 0x9A))
     solid = visible | between(text, at, 0xC3, 0xF4) & ~doubtful
 
     after_word = letter << 1 & plain & ~letter
     after_line = newline << 1 & solid
-    if pattern == GPT2:  # Punctuation takes no newlines, and a newline is whitespace like any other.
+    if not state.lines:  # Punctuation takes no newlines, and a newline is whitespace like any other.
         blank |= newline
     last_blank = blank & solid >> 1
-    if pattern == O200K:  # A word takes its contraction, and punctuation takes slashes after newlines.
-        after_word &= ~_is(text, at, 0x27)
-        after_line &= ~_is(text, at, 0x2F)
-    if pattern == ZHINAO:  # A run of spaces is counted as a whole.
-        last_blank &= ~(space << 1)
+    if state.contractions == CONTRACTIONS_IN_WORDS:
+        after_word &= ~equal(text, at, 0x27)
+    if state.slashes:
+        after_line &= ~equal(text, at, 0x2F)
+    if state.isolated:  # Whitespace stays whole before a digit, and before some characters beyond ASCII.
+        latin = equal(text, at, 0xC2)
+        after_space |= between(text, at, 0x09, 0x20) << 1 | latin << 2 | doubtful << 3
+        last_blank &= (visible & ~digit) >> 1 | ~after_space
+        after_line &= -1 if state.lines else visible
+        after_space = _carried(latin, 2) | _carried(doubtful, 3)
+    if state.sentencepiece:
+        last_blank |= blank & ~(blank << 1) | mark
     after_number = digit << 1 & plain & ~digit
-    return after_word | after_line | last_blank | after_number | visible << 1 & (blank | end) | end << 1
+    return after_word | after_line | last_blank | after_number | visible << 1 & (blank | mark), after_space
+
+
+@inlined
+def _between_tokens(state: State, text: Array, base: int, cuts: int) -> int:
+    """Those cuts that lie between two bytes that no token holds side by side."""
+    unchecked = cuts
+    while unchecked:
+        bit, at = unchecked & -unchecked, base + trailing_zeros(unchecked)
+        unchecked ^= bit
+        cuts ^= bit & -state.byte_joins[text[at - 1] << 8 | text[at]]
+    return cuts
 
 
 @inlined
@@ -74,13 +97,15 @@ def _wide_code(text: Array, at: int) -> int:
 
 
 @inlined
-def _untied(state: State, text: Array, base: int, borders: int, last: int, tail: int) -> tuple[int, int, int]:
+def _between_characters(
+    state: State, text: Array, base: int, borders: int, last: int, tail: int
+) -> tuple[int, int, int]:
     """Those borders between CJK characters that no token can cross, and the next call's `last` and `tail`.
 
-    In o200k, letters after a small one stop at a capital, but alone they would take it. So such a run is
-    not cut. `tail` is that tie, as it stood at the border `last`.
+    Where case matters, letters that follow a lowercase one stop at a capital, but alone they would take it.
+    So such a run is not cut. `tail` is that join, as it stood at the border `last`.
     """
-    cuts, cased = 0, TIE_RIGHT_LETTER * (state.pattern == O200K)
+    cuts, cased = 0, JOINS_RIGHT_LETTER * state.cased
     while borders:
         bit = borders & -borders
         at = base + trailing_zeros(borders)
@@ -88,9 +113,9 @@ def _untied(state: State, text: Array, base: int, borders: int, last: int, tail:
         if cased and at != last + 3:
             tail = cased * (at > 3 and 0x61 <= text[at - 4] < SLICE_END)
         left = _wide_code(text, at - 3)
-        ties = state.ties_after[left] | tail & state.ties_before[left]
-        cuts |= 0 if ties & state.ties_before[_wide_code(text, at)] else bit
-        last, tail = at, ties & cased
+        joins = state.joins_after[left] | tail & state.joins_before[left]
+        cuts |= 0 if joins & state.joins_before[_wide_code(text, at)] else bit
+        last, tail = at, joins & cased
     return cuts, last, tail
 
 
@@ -105,15 +130,19 @@ def _store_by_table(state: State, at: int, bits: int, base: int) -> None:
 @kernel
 def cut_window(state: State, text: Array, size: int) -> int:
     """Write the spans' borders in the first `size` bytes to `state.cuts`, and return how many spans."""
-    cuts, pattern = state.cuts, state.pattern
-    count = earlier = last = tail = 0
+    cuts = state.cuts
+    count = wide = added = after_space = last = tail = 0
     for at in range(0, size, STRIDE):
-        bits = _safe_cuts(text, at, pattern) >> 1 & INNER_BITS
-        wide = between(text, at, FIRST_WIDE, LAST_WIDE)
-        borders = (wide & (wide << 3 | earlier)) >> 1 & INNER_BITS
-        earlier = wide >> STRIDE - 3 & 7
+        bits, after_space = _safe_cuts(state, text, at, after_space)
+        bits = bits >> 1 & INNER_BITS
+        if state.sentencepiece:
+            bits = _between_tokens(state, text, at + 1, bits)
+        after_added, added = _carried(added, 4), between(text, at, ADDED_TOKEN, SLICE_END - 1)
+        bits |= (after_added | added << 4 | between(text, at, SLICE_END, DOCUMENT_END) << 1) >> 1 & INNER_BITS
+        after_wide, wide = _carried(wide, 3), between(text, at, FIRST_WIDE, LAST_WIDE)
+        borders = (wide & (after_wide | wide << 3)) >> 1 & INNER_BITS
         if borders:
-            more, last, tail = _untied(state, text, at + 1, borders, last, tail)
+            more, last, tail = _between_characters(state, text, at + 1, borders, last, tail)
             bits |= more
         if size - at < STRIDE:
             bits &= (1 << size - at) - 1

@@ -1,18 +1,20 @@
 """The loop over windows of staged text, which runs stages 2 to 5 and writes the ids in order."""
 
+from pretok.tokenizer.engine.kernels.caching import first_miss_like, look_up, look_up_long, remember
 from pretok.tokenizer.engine.kernels.cutting import cut_window
 from pretok.tokenizer.engine.kernels.intrinsics import inlined, kernel, load, part, size_of, store
-from pretok.tokenizer.engine.kernels.lookup import look_up
 from pretok.tokenizer.engine.kernels.merging import (
     merge_long,
     merge_queued,
-    queue_piece,
+    queue_pretoken,
     read_row,
-    whole_token,
+    true_id,
+    unmerged_token,
 )
-from pretok.tokenizer.engine.kernels.recalling import earlier_twin, recall_long, remember
-from pretok.tokenizer.engine.kernels.scanning import piece_end
+from pretok.tokenizer.engine.kernels.splitting import pretoken_end
+from pretok.tokenizer.engine.kernels.utf8 import code_at
 from pretok.tokenizer.engine.layout import (
+    ADDED_TOKEN,
     DOCUMENT_END,
     LANES,
     NO_ID,
@@ -26,45 +28,48 @@ from pretok.tokenizer.engine.layout import (
     State,
 )
 
-# `state.piece_rows` holds a piece's row, or one of these.
-UNQUEUED = LANES  # an end-of-text byte, or a piece too long for a row
-KNOWN = LANES + 1  # plus the id of a piece that needs no merging
+# `state.pretoken_rows` holds a pretoken's row, or one of these.
+UNQUEUED = LANES  # the end of a slice or document, a byte without a token, or a pretoken too long for a row
+KNOWN = LANES + 1  # plus the id of a pretoken that needs no merging
 
 
 @kernel
 def _queue_misses(state: State, text: Array, misses: int, open_ended: bool) -> int:
-    """Split the missed spans into pieces, queue these for merging, and return the longest one's length.
+    """Split the missed spans into pretokens, queue these for merging, and return the longest one's length.
 
-    A span with an earlier twin gets no pieces, and nor does one that is recalled, which gets a count.
+    A span that repeats an earlier miss gets no pretokens. Nor does one that the cache of long spans holds.
     """
-    pieces = longest = 0
-    row, recalled = VECTOR_LANES, state.hits_before[misses]
+    pretokens = longest = 0
+    row, found = VECTOR_LANES, state.hits_before[misses]
     state.ids[row - 1] = NO_ID
     for miss in range(misses):
         span = state.missed_spans[miss]
         start, stop = state.cuts[span], state.cuts[span + 1]
-        state.twins[miss] = twin = earlier_twin(state, text, miss)
-        if twin < miss:
+        state.originals[miss] = original = first_miss_like(state, text, miss)
+        if original < miss:
             continue
-        state.miss_starts[miss] = recalled
-        state.miss_counts[miss] = count = recall_long(state, text, start, stop - start, recalled)
-        recalled += count
+        state.miss_starts[miss] = found
+        state.miss_counts[miss] = count = look_up_long(state, text, start, stop - start, found)
+        found += count
         while start < stop and not count:
-            end = piece_end(state, text, start, size_of(text) - PADDING if open_ended else stop)
-            if end - start > 1:
-                known = whole_token(state, text, start, end)
+            end = pretoken_end(state, text, start, size_of(text) - PADDING if open_ended else stop)
+            if text[start] >= ADDED_TOKEN:
+                known = code_at(text, start)[0] if text[start] < SLICE_END else NO_ID
+            elif end - start > 1:
+                known = unmerged_token(state, text, start, end)
             else:
-                known = state.byte_ids[text[start]] if text[start] < SLICE_END else NO_ID
-            state.piece_ends[pieces] = end
+                known = state.byte_ids[text[start]]
+                known = known if known == NO_ID else true_id(state, known)
+            state.pretoken_ends[pretokens] = end
             if known != NO_ID:
-                state.piece_rows[pieces] = KNOWN + known
+                state.pretoken_rows[pretokens] = KNOWN + known
             elif 1 < end - start < WIDEST_ROW:
-                state.piece_rows[pieces] = row
-                row = queue_piece(state, text, start, end, row)
+                state.pretoken_rows[pretokens] = row
+                row = queue_pretoken(state, text, start, end, row)
             else:
-                state.piece_rows[pieces] = UNQUEUED
+                state.pretoken_rows[pretokens] = UNQUEUED
                 longest = max(longest, end - start)
-            pieces += 1
+            pretokens += 1
             start = end
         if open_ended:
             state.cuts[1] = start
@@ -90,7 +95,7 @@ def _mark(out: Array, count: int, marker: int) -> int:
 def encode(state: State, staged: Array, out: Array, ends: Array, scratch: Array, bos: int, eos: int) -> int:
     """Write each document's ids to `out`, and where they end to `ends`. Returns the number of ids.
 
-    A negative result is minus the size that `scratch` must have for a long piece.
+    A negative result is minus the size that `scratch` must have for a long pretoken.
     """
     size = size_of(staged) - PADDING
     position = documents = 0
@@ -98,7 +103,7 @@ def encode(state: State, staged: Array, out: Array, ends: Array, scratch: Array,
     while position < size:
         text = part(staged, position, size_of(staged) - position)
         spans = cut_window(state, text, min(size - position, WINDOW))
-        # With no cut in a whole window, the span runs on to the end of the piece that crosses its edge.
+        # With no cut in a whole window, the span runs on to the end of the pretoken that crosses its edge.
         open_ended = spans == 0
         if open_ended:
             spans, state.cuts[1] = 1, WINDOW
@@ -108,12 +113,17 @@ def encode(state: State, staged: Array, out: Array, ends: Array, scratch: Array,
         if 4 * longest > size_of(scratch):
             return -4 * longest
 
-        hits = piece = 0
+        hits = pretoken = 0
         for miss in range(misses):
             count = _append(state.hits, hits, state.hits_before[miss] - hits, out, count, 64)
-            hits, span, twin, first = state.hits_before[miss], state.missed_spans[miss], state.twins[miss], count
-            if twin < miss:
-                count = _append(out, state.miss_starts[twin], state.miss_counts[twin], out, count, 8)
+            hits, span, original, first = (
+                state.hits_before[miss],
+                state.missed_spans[miss],
+                state.originals[miss],
+                count,
+            )
+            if original < miss:
+                count = _append(out, state.miss_starts[original], state.miss_counts[original], out, count, 8)
                 continue
             start, stop = state.cuts[span], state.cuts[span + 1]
             if state.miss_counts[miss]:
@@ -121,9 +131,9 @@ def encode(state: State, staged: Array, out: Array, ends: Array, scratch: Array,
                 state.miss_starts[miss] = first
                 continue
             while start < stop:
-                end, row = state.piece_ends[piece], state.piece_rows[piece]
+                end, row = state.pretoken_ends[pretoken], state.pretoken_rows[pretoken]
                 if row < UNQUEUED:
-                    count = read_row(state, row, end - start, out, count)
+                    count = read_row(state, row, out, count)
                 elif row >= KNOWN:
                     count = _mark(out, count, row - KNOWN)
                 elif text[start] == DOCUMENT_END:
@@ -132,7 +142,7 @@ def encode(state: State, staged: Array, out: Array, ends: Array, scratch: Array,
                     count = _mark(out, count, bos)
                 elif text[start] != SLICE_END:
                     count = merge_long(state, text, start, end, out, count, scratch)
-                piece += 1
+                pretoken += 1
                 start = end
             state.miss_starts[miss], state.miss_counts[miss] = first, count - first
             remember(state, text, span, out, first, count - first)

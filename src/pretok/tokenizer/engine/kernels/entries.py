@@ -4,19 +4,56 @@ from typing import Any
 
 from numba import cfunc, types
 
-from pretok.tokenizer.engine.kernels import encoding, merging, spelling, staging
-from pretok.tokenizer.engine.kernels.intrinsics import OPTIONS, copy, part, size_of
+from pretok.tokenizer.engine.kernels import decoding, encoding, merging, nfc, staging
+from pretok.tokenizer.engine.kernels.intrinsics import OPTIONS, copy, kernel, part, size_of
 from pretok.tokenizer.engine.kernels.memory import BufferType, StateType
-from pretok.tokenizer.engine.layout import DOCUMENT_END, PADDING, Array, State
+from pretok.tokenizer.engine.layout import DOCUMENT_END, NFC, PADDING, REPLACE, SLICE, STAGED_BYTES, Array, State
 
 STATE, INTEGER = StateType("state"), types.int64
 BYTES, IDS, LONGS = BufferType(1), BufferType(4), BufferType(8)
-STAGED_BYTES = 1 << 16  # a batch is staged in steps, so that its text stays in the processor's cache
 
 
-def stage(text: Array, offsets: Array, staged: Array, sliced: Array, max_run: int, max_chunk: int) -> int:
-    """`encode` calls the same kernel, which this way is compiled once."""
-    return staging.stage(text, offsets, staged, sliced, max_run, max_chunk)
+@kernel
+def _encode_staged(
+    state: State,
+    staged: Array,
+    size: int,
+    spare: Array,
+    notes: Array,
+    out: Array,
+    ends: Array,
+    scratch: Array,
+    first_step: int,
+    bos: int,
+    eos: int,
+) -> int:
+    """Run the steps, and encode. Returns the number of ids, or -1 if Python must do something first.
+
+    That is to normalize `state.to_normalize` bytes of `staged`, to make `state.scratch_needed` integers
+    of scratch, or else to make more room in `out`.
+    """
+    text, state.to_normalize[0], state.scratch_needed[0] = staged, 0, 0
+    is_in_staged = True
+    for step in range(first_step, state.step_count):
+        kind, new_size = state.steps[step], 0
+        if kind == REPLACE:
+            new_size = staging.replace(state, step, text, size, spare, notes)
+        elif kind == SLICE:
+            new_size = staging.slice_runs(state, text, size, spare, notes)
+        elif kind != NFC:
+            new_size = staging.add_spaces(kind, text, size, spare)
+        elif nfc.find_unnormalized(state, text, size, part(scratch, 0, 2)):
+            copy(staged, 0, text, 0, 0 if is_in_staged else size)
+            state.to_normalize[0] = size
+            return -1
+        if new_size:
+            text, spare, size, is_in_staged = spare, text, new_size, not is_in_staged
+    if size + size_of(ends) + PADDING > size_of(out):  # A byte gives at most one id, and a document's end two.
+        return -1
+    text[size] = 0
+    count = encoding.encode(state, part(text, 0, size + PADDING), out, ends, scratch, bos, eos)
+    state.scratch_needed[0] = max(0, -count)
+    return max(-1, count)
 
 
 def encode(
@@ -24,30 +61,34 @@ def encode(
     text: Array,
     offsets: Array,
     staged: Array,
-    sliced: Array,
+    spare: Array,
+    notes: Array,
     out: Array,
     edges: Array,
     scratch: Array,
-    max_run: int,
-    max_chunk: int,
+    normalized: int,
     bos: int,
     eos: int,
 ) -> int:
-    """Stage and encode documents, whose ids go on from `out[edges[0]]`. Returns how many are done.
+    """Encode documents, whose ids go on from `out[edges[0]]`. Returns how many are done: see `_encode_staged`.
 
-    That is all of them, unless a long piece needs more scratch: then `scratch[0]` says how much.
+    To go on after NFC, `staged` holds the first documents again, in `normalized` bytes.
     """
     first, documents = 0, size_of(offsets) - 1
     while first < documents:
         count = 1
-        while first + count < documents and offsets[first + count] - offsets[first] < STAGED_BYTES:
+        while first + count < documents and offsets[first + count] - offsets[first] + count < STAGED_BYTES:
             count += 1
-        step, ends = part(offsets, first, count + 1), part(edges, first + 1, count)
-        size = staging.stage(text, step, staged, part(sliced, first, count), max_run, max_chunk)
-        staged[size], ids = 0, part(out, edges[first], size_of(out) - edges[first])
-        result = encoding.encode(state, part(staged, 0, size + PADDING), ids, ends, scratch, bos, eos)
-        if result < 0:
-            scratch[0] = -result
+        ends, ids = part(edges, first + 1, count), part(out, edges[first], size_of(out) - edges[first])
+        size, step = normalized or staging.stage(text, part(offsets, first, count + 1), staged), 0
+        while normalized:
+            normalized, step = normalized * (state.steps[step] != NFC), step + 1
+        if (
+            _encode_staged(
+                state, staged, size, spare, part(notes, first, count), ids, ends, scratch, step, bos, eos
+            )
+            < 0
+        ):
             break
         for document in range(count):
             ends[document] += edges[first]
@@ -56,25 +97,39 @@ def encode(
 
 
 def encode_short(state: State, text: Array, bos: int, eos: int) -> int:
-    """Encode one text that needs no slicing into `state.short_ids`, with few arguments to convert."""
-    size = size_of(text)
-    staged = part(state.short_text, 0, size + 1 + PADDING)
+    """Encode one text into `state.short_ids`, with few arguments to convert."""
+    size, staged = size_of(text), state.short_text
     copy(staged, 0, text, 0, size)
-    staged[size], staged[size + 1] = DOCUMENT_END, 0
-    return encoding.encode(state, staged, state.short_ids, state.short_ends, state.short_scratch, bos, eos)
+    staged[size], first_step = DOCUMENT_END, size & 0  # not a literal, for which Numba would compile once more
+    return _encode_staged(
+        state,
+        staged,
+        size + 1,
+        state.short_spare,
+        state.short_notes,
+        state.short_ids,
+        state.short_ends,
+        state.short_scratch,
+        first_step,
+        bos,
+        eos,
+    )
 
 
-def whole_hash(state: State, padded: Array) -> int:
-    return merging.whole_hash(state, padded, 0, size_of(padded) - PADDING)
+def find_unnormalized(state: State, padded: Array, edges: Array) -> int:
+    return nfc.find_unnormalized(state, padded, size_of(padded) - PADDING, edges)
+
+
+def unmerged_hash(state: State, padded: Array) -> int:
+    return merging.unmerged_hash(state, padded, 0, size_of(padded) - PADDING)
 
 
 def compile_all() -> dict[str, Any]:
     signatures: dict[Any, tuple[Any, ...]] = {
-        stage: (BYTES, LONGS, BYTES, BYTES, INTEGER, INTEGER),
-        staging.rewrite_breaks: (BYTES, LONGS, BYTES, LONGS),
-        encode: (STATE, BYTES, LONGS, BYTES, BYTES, IDS, LONGS, LONGS, *[INTEGER] * 4),
+        encode: (STATE, BYTES, LONGS, BYTES, BYTES, BYTES, IDS, LONGS, LONGS, *[INTEGER] * 3),
         encode_short: (STATE, BYTES, INTEGER, INTEGER),
-        whole_hash: (STATE, BYTES),
-        spelling.spell: (IDS, BYTES, LONGS, BYTES),
+        find_unnormalized: (STATE, BYTES, LONGS),
+        unmerged_hash: (STATE, BYTES),
+        decoding.decode: (IDS, BYTES, LONGS, BYTES),
     }
     return {entry.__name__: cfunc(INTEGER(*kinds), **OPTIONS)(entry) for entry, kinds in signatures.items()}

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from pretok.tokenizer.engine.kernels.memory import Buffer, BufferType
-from pretok.tokenizer.engine.layout import LANE_WEIGHTS, MIX_KEY, MIX_WORD, VECTOR_LANES
+from pretok.tokenizer.engine.layout import LANE_WEIGHTS, MIX_KEY, MIX_WORD, VECTOR_LANES, Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 BIT, BYTE, WORD, LONG = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -78,6 +78,11 @@ def between(builder: Any, text: Buffer, index: Any, low: Any, high: Any) -> Any:
     above = builder.sub(text.load(index, lanes), _everywhere(builder, low, lanes))
     reach = _everywhere(builder, builder.sub(high, low), lanes)
     return builder.bitcast(builder.icmp_unsigned("<=", above, reach), LONG)
+
+
+@inlined
+def equal(text: Array, index: int, byte: int) -> int:
+    return between(text, index, byte, byte)
 
 
 @integer_operation

@@ -2,7 +2,7 @@
 
 NumPy arrays would do, but for two costs. Each signed index is tested for being negative, and
 unsigned items turn arithmetic into floating point. A buffer's items are all read as int64.
-Under NUMBA_BOUNDSCHECK=1, every access is checked.
+Under NUMBA_BOUNDSCHECK=1, an access out of bounds ends the process.
 """
 
 # Numba's extension API has no types.
@@ -61,8 +61,12 @@ class Buffer:
         builder = self.builder
         if self.context.enable_boundscheck:
             items = items or LONG(max(1, self.context.get_abi_sizeof(kind) // self.itemsize))
-            for edge in (index, builder.add(index, items)):
-                cgutils.do_boundscheck(self.context, builder, edge, builder.add(self.size, LONG(1)))
+            beyond = (builder.icmp_unsigned(">", edge, self.size) for edge in (index, builder.add(index, items)))
+            with builder.if_then(builder.or_(*beyond), likely=False):
+                trap = cgutils.get_or_insert_function(
+                    builder.module, ir.FunctionType(ir.VoidType(), []), "llvm.trap"
+                )
+                builder.call(trap, [])
         start = builder.gep(builder.bitcast(self.data, self.item.as_pointer()), [index], inbounds=True)
         return builder.bitcast(start, kind.as_pointer())
 

@@ -1,9 +1,10 @@
-"""Stage 5: byte-pair merging. The lowest rank merges first, and the leftmost among equals.
+"""Stage 5: byte-pair merging. The pair whose token has the lowest number merges first, the leftmost among equals.
 
-One piece's merges wait on each other and on memory, so short pieces are queued and merged together:
-each round does one merge in every piece, with no branch that depends on the text.
+One pretoken's merges wait on each other and on memory, so short pretokens are queued and merged together:
+each round does one merge in every pretoken, with no branch that depends on the text.
 """
 
+from pretok.tokenizer.engine.kernels.caching import key_of
 from pretok.tokenizer.engine.kernels.intrinsics import (
     fill,
     fold,
@@ -14,14 +15,14 @@ from pretok.tokenizer.engine.kernels.intrinsics import (
     times,
     top_bits,
 )
-from pretok.tokenizer.engine.kernels.lookup import key_of
+from pretok.tokenizer.engine.kernels.utf8 import code_at
 from pretok.tokenizer.engine.layout import (
     ID_BITS,
     KEY_BYTES,
     LANE_BITS,
     MIX_PAIR,
     MIX_PILOT,
-    MOST_PIECES,
+    MOST_PRETOKENS,
     NO_ID,
     PILOT_SHIFT,
     ROW_SIZES,
@@ -57,45 +58,84 @@ def _merged(state: State, left: int, right: int) -> int:
 
 
 @kernel
-def whole_hash(state: State, text: Array, start: int, stop: int) -> int:
-    return top_bits(fold(key_of(state, text, start, min(stop - start, KEY_BYTES))), state.whole_bits)
+def unmerged_hash(state: State, text: Array, start: int, stop: int) -> int:
+    return top_bits(fold(key_of(state, text, start, min(stop - start, KEY_BYTES))), state.unmerged_bits)
 
 
 @inlined
-def whole_token(state: State, text: Array, start: int, stop: int) -> int:
-    """The id of a piece that is a token which merging would not arrive at, or NO_ID."""
-    if not state.whole_bits:
+def unmerged_token(state: State, text: Array, start: int, stop: int) -> int:
+    """The id of a pretoken that is a token which merging would not arrive at, or NO_ID."""
+    if not state.unmerged_bits:
         return NO_ID
-    slot = whole_hash(state, text, start, stop)
-    while state.whole_lengths[slot]:
-        if state.whole_lengths[slot] == stop - start:
-            at, spelling = start, state.whole_starts[slot] - start
-            while at < stop and text[at] == state.whole_bytes[spelling + at]:
+    slot = unmerged_hash(state, text, start, stop)
+    while state.unmerged_lengths[slot]:
+        if state.unmerged_lengths[slot] == stop - start:
+            at, spelling = start, state.unmerged_starts[slot] - start
+            while at < stop and text[at] == state.unmerged_bytes[spelling + at]:
                 at += 1
             if at == stop:
-                return int(state.whole_ids[slot])
-        slot = slot + 1 & (1 << state.whole_bits) - 1
+                return int(state.unmerged_ids[slot])
+        slot = slot + 1 & (1 << state.unmerged_bits) - 1
     return NO_ID
 
 
 @inlined
-def queue_piece(state: State, text: Array, start: int, stop: int, row: int) -> int:
-    """Lay a piece out in the lanes from `row` on, and return the first lane after its row."""
-    length = stop - start
+def true_id(state: State, number: int) -> int:
+    """While merging, tokens are numbered in the order of their merges. Most tokenizers' ids are in that order."""
+    return int(state.true_ids[number]) if state.renumbered else number
+
+
+@kernel
+def _first_tokens(state: State, text: Array, at: int, stop: int, out: Array, count: int) -> int:
+    """Append the tokens that merging starts from, and return the new count.
+
+    In SentencePiece these are characters, or else their bytes. Elsewhere a byte that has no token is dropped.
+    """
+    while at < stop:
+        token, width = state.byte_ids[text[at]], 1
+        if token == NO_ID and state.sentencepiece:
+            if text[at] >= 0xC0:
+                code, width = code_at(text, at)
+                token = state.character_ids[code] ^ NO_ID  # so that an empty table means "none"
+            if token == NO_ID:
+                token, width = state.fallback_ids[text[at]], 1
+        out[count] = token
+        count += token != NO_ID
+        at += width
+    return count
+
+
+@inlined
+def _is_bytewise(state: State, text: Array, start: int, stop: int) -> bool:
+    """Whether each byte is a token, as it nearly always is."""
+    while state.lacks_bytes and start < stop and state.byte_ids[text[start]] != NO_ID:
+        start += 1
+    return start == stop or not state.lacks_bytes
+
+
+@inlined
+def queue_pretoken(state: State, text: Array, start: int, stop: int, row: int) -> int:
+    """Lay a pretoken out in the lanes from `row` on, and return the first lane after its row."""
+    bytewise = _is_bytewise(state, text, start, stop)
+    length = stop - start if bytewise else _first_tokens(state, text, start, stop, state.ids, row) - row
     size = (length >= 16) + (length >= 32) + (length >= 64) + (length >= 128)
     end = row + (VECTOR_LANES << size)
     for block in range(row, end, VECTOR_LANES):
         fill(state.candidates, block, NO_MERGE)
         fill(state.forward, block, 1)
         fill(state.backward, block, 1)
-    # NO_ID merges with nothing: it fences the piece in, here and in the lane before the next row.
+    # NO_ID merges with nothing: it fences the pretoken in, here and in the lane before the next row.
     state.ids[row + length] = state.ids[end - 1] = NO_ID
-    for offset in range(length - 1):
-        byte, lane = text[start + offset], row + offset
-        state.ids[lane] = state.byte_ids[byte]
-        state.candidates[lane] = state.byte_pairs[byte << 8 | text[start + offset + 1]] << LANE_BITS | offset
-    state.ids[row + length - 1] = state.byte_ids[text[stop - 1]]
-    state.rows[size * MOST_PIECES + state.row_counts[size]] = row
+    if bytewise:
+        for offset in range(length - 1):
+            byte, lane = text[start + offset], row + offset
+            state.ids[lane] = state.byte_ids[byte]
+            state.candidates[lane] = state.byte_pairs[byte << 8 | text[start + offset + 1]] << LANE_BITS | offset
+        state.ids[row + length - 1] = state.byte_ids[text[stop - 1]]
+    else:
+        for lane in range(row, row + length - 1):
+            state.candidates[lane] = _merged(state, state.ids[lane], state.ids[lane + 1]) << LANE_BITS | lane - row
+    state.rows[size * MOST_PRETOKENS + state.row_counts[size]] = row
     state.row_counts[size] += 1
     return end
 
@@ -148,7 +188,7 @@ def _rank(state: State, rows: int, count: int) -> None:
 @kernel
 def merge_queued(state: State) -> None:
     for size in range(ROW_SIZES):
-        rows, count = size * MOST_PIECES, state.row_counts[size]
+        rows, count = size * MOST_PRETOKENS, state.row_counts[size]
         state.row_counts[size] = 0
         while count:
             count = _choose(state, rows, count, VECTOR_LANES << size)
@@ -157,10 +197,9 @@ def merge_queued(state: State) -> None:
 
 
 @inlined
-def read_row(state: State, row: int, length: int, out: Array, count: int) -> int:
-    lane = row
-    while lane < row + length:
-        out[count] = state.ids[lane]
+def read_row(state: State, lane: int, out: Array, count: int) -> int:
+    while state.ids[lane] != NO_ID:
+        out[count] = true_id(state, state.ids[lane])
         count += 1
         lane += state.forward[lane]
     return count
@@ -178,16 +217,17 @@ def _enter(tree: Array, length: int, position: int, merged: int) -> None:
 
 @kernel
 def merge_long(state: State, text: Array, start: int, stop: int, out: Array, count: int, scratch: Array) -> int:
-    """Merge a piece of any length in n log n time. `scratch` holds four integers for each byte."""
-    length = stop - start
+    """Merge a pretoken of any length in n log n time. `scratch` holds four integers for each byte."""
+    length = _first_tokens(state, text, start, stop, out, count) - count
+    if not length:
+        return count
     following, preceding = 2 * length, 3 * length  # where the links start in scratch, after the tree
     for node in range(2 * length):
         scratch[node] = NO_ID << POSITION_BITS
     for at in range(length):
-        out[count + at] = state.byte_ids[text[start + at]]
         scratch[following + at], scratch[preceding + at] = at + 1, at - 1
         if at:
-            _enter(scratch, length, at - 1, state.byte_pairs[text[start + at - 1] << 8 | text[start + at]])
+            _enter(scratch, length, at - 1, _merged(state, out[count + at - 1], out[count + at]))
     while scratch[1] >> POSITION_BITS != NO_ID:
         merged, at = scratch[1] >> POSITION_BITS, scratch[1] & (1 << POSITION_BITS) - 1
         right = scratch[following + at]
@@ -204,7 +244,7 @@ def merge_long(state: State, text: Array, start: int, stop: int, out: Array, cou
             _enter(scratch, length, before, _merged(state, out[count + before], merged))
     first, at = count, 0
     while at < length:
-        out[count] = out[first + at]
+        out[count] = true_id(state, out[first + at])
         count += 1
         at = scratch[following + at]
     return count

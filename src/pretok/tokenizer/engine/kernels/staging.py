@@ -1,48 +1,133 @@
-"""Stage 1: copy documents into one padded buffer, marking where each slice and document ends."""
+"""Stage 1: copy documents into one padded buffer, and rewrite them there by the tokenizer's steps.
+
+A step reads `size` bytes of `text` and writes to `target`. It returns the new size, or 0 if it has found
+nothing to change. That is the usual case, and costs no copy.
+"""
 
 from pretok.tokenizer.engine.kernels.intrinsics import (
     between,
     copy,
     count_ones,
+    equal,
     inlined,
     kernel,
+    load,
     size_of,
+    store,
     trailing_zeros,
 )
-from pretok.tokenizer.engine.layout import DOCUMENT_END, SLICE_END, Array
+from pretok.tokenizer.engine.kernels.utf8 import (
+    after_mark,
+    character_start,
+    code_at,
+    count_documents,
+    is_space,
+    next_mark,
+)
+from pretok.tokenizer.engine.layout import (
+    ADDED_TOKEN,
+    DOCUMENT_END,
+    LENGTH_SHIFT,
+    SLICE_END,
+    SLICED,
+    SPACE_ALWAYS,
+    SPACE_IF_FIRST,
+    SPELLS_SPECIAL,
+    STAYS_TEXT,
+    STRIPS_LEFT,
+    STRIPS_RIGHT,
+    Array,
+    State,
+)
+
+BLANK = 0x20
 
 
 @inlined
-def decode(text: Array, at: int) -> tuple[int, int]:
-    """The code point that starts at a position of valid UTF-8, and its width in bytes."""
-    lead = text[at]
-    if lead < 0x80:
-        return lead, 1
-    rest = text[at + 1] & 0x3F
-    if lead < 0xE0:
-        return (lead & 0x1F) << 6 | rest, 2
-    rest = rest << 6 | text[at + 2] & 0x3F
-    if lead < 0xF0:
-        return (lead & 0x0F) << 12 | rest, 3
-    return (lead & 0x07) << 18 | rest << 6 | text[at + 3] & 0x3F, 4
+def stage(text: Array, offsets: Array, staged: Array) -> int:
+    size = 0
+    for document in range(size_of(offsets) - 1):
+        length = offsets[document + 1] - offsets[document]
+        copy(staged, size, text, offsets[document], length)
+        staged[size + length] = DOCUMENT_END
+        size += length + 1
+    return size
+
+
+@inlined
+def _append(target: Array, written: int, text: Array, start: int, stop: int) -> int:
+    """Copies whole vectors, and so a little too much."""
+    for offset in range(0, stop - start, 64):
+        store(target, written + offset, load(text, start + offset))
+        store(target, written + offset + 32, load(text, start + offset + 32))
+    return written + stop - start
+
+
+@inlined
+def _longest_match(state: State, node: int, text: Array, at: int) -> tuple[int, int]:
+    """The replacement for the longest string of a trie that starts at a position, and its end. 0 for none."""
+    found = end = 0
+    while node:
+        node = state.trie[node + state.columns[text[at]]]
+        at += 1
+        if state.trie[node]:
+            found, end = state.trie[node], at
+    return state.replacements[found], end
 
 
 @kernel
-def _is_space(text: Array, at: int) -> bool:
-    """Python's `str.isspace`, which slicing is defined by."""
-    code, _ = decode(text, at)
-    if code < 0x80:
-        return 0x09 <= code <= 0x0D or 0x1C <= code <= 0x20
-    if 0x2000 <= code <= 0x200A or 0x2028 <= code <= 0x2029:
-        return True
-    return code == 0x85 or code == 0xA0 or code == 0x1680 or code == 0x202F or code == 0x205F or code == 0x3000
+def replace(state: State, step: int, text: Array, size: int, target: Array, notes: Array) -> int:
+    """Replace strings, leftmost and then longest. An added token is replaced by the mark that holds its id."""
+    written = copied = searched = document = counted = 0
+    for base in range(0, size, 64):
+        starts = 0
+        for at in range(state.first_filters[step], state.first_filters[step + 1], 3):
+            second = between(text, base + 1, state.filters[at + 1], state.filters[at + 2])
+            starts |= equal(text, base, state.filters[at]) & second
+        while starts and searched - base < 64:
+            start = base + trailing_zeros(starts & -1 << max(searched - base, 0))
+            if start >= min(size, base + 64):
+                break
+            replacement, end = _longest_match(state, state.roots[step], text, start)
+            searched = max(start + 1, end)
+            if replacement & STAYS_TEXT:
+                document, counted = document + count_documents(text, counted, start), start
+                notes[document] |= SPELLS_SPECIAL
+            elif replacement:
+                while (
+                    replacement & STRIPS_LEFT
+                    and start > copied
+                    and is_space(text, character_start(text, start - 1))
+                ):
+                    start = character_start(text, start - 1)
+                while replacement & STRIPS_RIGHT and is_space(text, searched):
+                    searched += code_at(text, searched)[1]
+                written, copied = _append(target, written, text, copied, start), searched
+                for index in range(4):
+                    target[written + index] = replacement >> 8 * index
+                written += replacement >> LENGTH_SHIFT & 0xFF
+    return _append(target, written, text, copied, size) if copied else 0
+
+
+@kernel
+def add_spaces(kind: int, text: Array, size: int, target: Array) -> int:
+    """Put a space before each stretch of text between marks, or before some of them."""
+    written = start = 0
+    is_first = True
+    while start < size:
+        if text[start] < ADDED_TOKEN and (kind == SPACE_ALWAYS or text[start] != BLANK):
+            target[written] = BLANK
+            written += is_first or kind != SPACE_IF_FIRST
+        mark = next_mark(text, start)
+        written, is_first = _append(target, written, text, start, after_mark(text, mark)), text[mark] >= SLICE_END
+        start = after_mark(text, mark)
+    return written
 
 
 @inlined
-def _character_start(text: Array, at: int) -> int:
-    while text[at] & 0xC0 == 0x80:
-        at -= 1
-    return at
+def _is_blank(text: Array, at: int) -> bool:
+    """Python's `str.isspace`, which slicing is defined by."""
+    return is_space(text, at) or 0x1C <= text[at] <= 0x1F
 
 
 @kernel
@@ -63,63 +148,34 @@ def _slice_end(text: Array, run: int, stop: int, max_run: int) -> int:
     """Where the first run longer than `max_run` characters is cut, or `stop` if there is none."""
     while stop - run > max_run:
         # Leap ahead and walk back to the start of the run there. Ordinary text is hardly looked at.
-        at = _character_start(text, run + max_run)
-        spaces = _is_space(text, at)
-        while at > run and _is_space(text, _character_start(text, at - 1)) == spaces:
-            at = _character_start(text, at - 1)
+        at = character_start(text, run + max_run)
+        spaces = _is_blank(text, at)
+        while at > run and _is_blank(text, character_start(text, at - 1)) == spaces:
+            at = character_start(text, at - 1)
         if at == run:
             cut = _skip_characters(text, run, stop, max_run)
-            while at < stop and _is_space(text, at) == spaces:
+            while at < stop and _is_blank(text, at) == spaces:
                 if at == cut:
                     return cut
-                at += decode(text, at)[1]
+                at += code_at(text, at)[1]
         run = at
     return stop
 
 
 @kernel
-def stage(text: Array, offsets: Array, staged: Array, sliced: Array, max_run: int, max_chunk: int) -> int:
-    """Returns the staged length, and notes in `sliced` which documents were cut."""
-    size = 0
-    for document in range(size_of(offsets) - 1):
-        start, stop = offsets[document], offsets[document + 1]
-        chunk_end = start
-        sliced[document] = 0
-        while True:
+def slice_runs(state: State, text: Array, size: int, target: Array, notes: Array) -> int:
+    """Put SLICE_END where `reference.slices` cuts each stretch of text between marks."""
+    written = copied = start = document = 0
+    while size - start > min(state.max_run, state.max_chunk):
+        mark, chunk_end = next_mark(text, start), start
+        while start < mark:
             if start == chunk_end:
-                chunk_end = _skip_characters(text, start, stop, max_chunk)
-            end = _slice_end(text, start, chunk_end, max_run)
-            copy(staged, size, text, start, end - start)
-            size += end - start + 1
-            if end == stop:
-                break
-            staged[size - 1] = SLICE_END
-            sliced[document] = 1
-            start = end
-        staged[size - 1] = DOCUMENT_END
-    return size
-
-
-def rewrite_breaks(text: Array, offsets: Array, rewritten: Array, new_offsets: Array) -> int:
-    """Turn each `<br>` and `[br]` into a newline."""
-    size = 0
-    for document in range(size_of(offsets) - 1):
-        start, stop = offsets[document], offsets[document + 1]
-        at = start
-        while at + 4 <= stop:
-            if at + 66 <= size_of(text):
-                leap = trailing_zeros(between(text, at + 1, 0x62, 0x62) & between(text, at + 2, 0x72, 0x72))
-                if leap:
-                    at += leap
-                    continue
-            brackets = text[at] << 8 | text[at + 3]
-            if text[at + 1] << 8 | text[at + 2] == 0x6272 and (brackets == 0x3C3E or brackets == 0x5B5D):
-                copy(rewritten, size, text, start, at - start)
-                size += at - start + 1
-                rewritten[size - 1] = 0x0A
-                start = at + 4
-            at += 1
-        copy(rewritten, size, text, start, stop - start)
-        size += stop - start
-        new_offsets[document + 1] = size
-    return size
+                chunk_end = _skip_characters(text, start, mark, state.max_chunk)
+            start = _slice_end(text, start, chunk_end, state.max_run)
+            if start < mark:
+                written, copied = _append(target, written, text, copied, start) + 1, start
+                target[written - 1] = SLICE_END
+                notes[document] |= SLICED
+        document += text[mark] == DOCUMENT_END
+        start = after_mark(text, mark)
+    return _append(target, written, text, copied, size) if copied else 0

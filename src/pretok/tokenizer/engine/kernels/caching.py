@@ -1,8 +1,23 @@
-"""Ways to spare a missed span its merging, and what is remembered of one that was merged."""
+"""Stage 3: the caches, which hold the ids of spans that were seen before."""
 
-from pretok.tokenizer.engine.kernels.intrinsics import fold, inlined, load, same, store, times, top_bits
-from pretok.tokenizer.engine.kernels.lookup import key_of
+from typing import Any
+
+from pretok.tokenizer.engine.kernels.intrinsics import (
+    either,
+    fill,
+    fold,
+    hash_eight,
+    inlined,
+    kernel,
+    load,
+    prefetch,
+    same,
+    store,
+    times,
+    top_bits,
+)
 from pretok.tokenizer.engine.layout import (
+    AHEAD,
     ENTRY_COUNT,
     ENTRY_IDS,
     ENTRY_WORDS,
@@ -12,27 +27,75 @@ from pretok.tokenizer.engine.layout import (
     LONG_IDS,
     LONG_KEY_BYTES,
     LONG_WORDS,
+    MISS_SLOTS,
     MIX_PAIR,
     MOST_CACHED_IDS,
     SLICE_END,
-    TWINS,
+    WINDOW,
     Array,
     State,
 )
 
+KEY_LONGS = KEY_BYTES // 8
+
 
 @inlined
-def earlier_twin(state: State, text: Array, miss: int) -> int:
+def key_of(state: State, text: Array, start: int, length: int) -> Any:
+    """The bytes, filled up with a byte that text never holds. Only a key with filler names its span."""
+    return either(load(text, start), load(state.key_fillers, WINDOW - length))
+
+
+@inlined
+def _locate(state: State, text: Array, first: int, cache_bits: int) -> None:
+    """Make eight spans' keys, and find their entries."""
+    cuts, at = state.cuts, (first & 2 * AHEAD - 1) * KEY_LONGS
+    for index in range(8):
+        start = cuts[first + index]
+        store(state.keys, at + KEY_LONGS * index, key_of(state, text, start, cuts[first + index + 1] - start))
+    hash_eight(state.entries, first, state.keys, at, cache_bits, ENTRY_WORDS)
+
+
+@kernel
+def look_up(state: State, text: Array, spans: int) -> int:
+    """Write the ids of known spans to `state.hits`, list the others, and return how many those are.
+
+    No branch depends on the text, and memory is asked for each entry well before it is read.
+    """
+    cache, cache_bits = state.cache, state.cache_bits
+    fill(state.cuts, spans + 1, state.cuts[spans])  # The last eight are filled up with empty spans, which miss.
+    hits = misses = 0
+    for first in range(-AHEAD, spans, 8):
+        if first + AHEAD < spans:
+            _locate(state, text, first + AHEAD, cache_bits)
+        if first < 0:
+            continue
+        at = (first & 2 * AHEAD - 1) * KEY_LONGS
+        for index in range(8):
+            prefetch(cache, state.entries[first + index + AHEAD - 16])  # The newest are still being hashed.
+            entry = state.entries[first + index]
+            found = same(load(state.keys, at + KEY_LONGS * index), load(cache, entry))
+            count = cache[entry + ENTRY_COUNT] & -found  # An unused entry counts no ids.
+            store(state.hits, hits, load(cache, entry + ENTRY_IDS))
+            state.missed_spans[misses] = first + index
+            state.hits_before[misses] = hits
+            hits += count
+            misses += count == 0
+    state.hits_before[misses] = hits
+    return misses - (-spans & 7)
+
+
+@inlined
+def first_miss_like(state: State, text: Array, miss: int) -> int:
     """An earlier miss of this window with the same bytes, or this one. New words come in bursts."""
     span = state.missed_spans[miss]
     start, length = state.cuts[span], state.cuts[span + 1] - state.cuts[span]
-    slot = state.entries[span] // ENTRY_WORDS & TWINS - 1
-    twin = state.last_misses[slot]
-    if twin < miss and length < KEY_BYTES and text[start + length - 1] < SLICE_END:
-        other = state.missed_spans[twin]
+    slot = state.entries[span] // ENTRY_WORDS & MISS_SLOTS - 1
+    original = state.last_misses[slot]
+    if original < miss and length < KEY_BYTES and text[start + length - 1] < SLICE_END:
+        other = state.missed_spans[original]
         other_key = key_of(state, text, state.cuts[other], state.cuts[other + 1] - state.cuts[other])
         if same(key_of(state, text, start, length), other_key):
-            return int(twin)
+            return int(original)
     state.last_misses[slot] = miss
     return miss
 
@@ -47,7 +110,7 @@ def _long_slot(state: State, text: Array, start: int, length: int) -> tuple[int,
 
 
 @inlined
-def recall_long(state: State, text: Array, start: int, length: int, at: int) -> int:
+def look_up_long(state: State, text: Array, start: int, length: int, at: int) -> int:
     """Copy a span's ids from the cache of long spans to `state.hits[at:]`, and return their number, or 0."""
     if not MOST_CACHED_IDS < length < LONG_KEY_BYTES:
         return 0
