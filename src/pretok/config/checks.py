@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from pretok.config.environment import expand
 from pretok.errors import ConfigError, suggest
+from pretok.urls import redact
 
 Value = TypeVar("Value")
 Schema = dict[str, Any]
@@ -52,7 +53,9 @@ brief = _Brief().repr  # A value for a message: short, and without the secrets t
 
 
 def wrong(key: str, expected: str, value: Any) -> ConfigError:
-    return ConfigError(f"{key}: expected {expected}, but got {brief(value)}")
+    return ConfigError(
+        f"{key}: expected {expected}, but got {brief(redact(value) if isinstance(value, str) else value)}"
+    )
 
 
 def _word(value: Any) -> str:

@@ -13,7 +13,9 @@ from typing import Any
 
 import pretok
 from pretok.errors import ConfigError, PretokError, missing_extra
+from pretok.network import explain
 from pretok.pipeline.scheduler import ATTEMPTS, Executor, Result, WorkerDied, waits
+from pretok.urls import redact
 
 WAITING_SHARE = 0.01  # of each CPU, so that a call that mostly waits can run beside one that computes
 _loaded: dict[str, Any] = {}  # in a Ray worker: the job, which keeps its tables and cache between calls
@@ -58,7 +60,7 @@ class Ray(Executor):
             if self._connected:
                 ray.init(address=address, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, RuntimeError) as error:
-            raise PretokError(f"ray: cannot connect to {address}: {error}") from None
+            raise PretokError(f"ray: cannot connect to {redact(address)}: {explain(error, address)}") from None
         self.workers = self._cpus()
         self._open: dict[Future[Any], Any] = {}
         self._submitted = 0

@@ -1,7 +1,7 @@
 """Input files, spans of them, and the batches that readers make of spans."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -102,8 +102,3 @@ def two_fields(name: str) -> str:
 
 def local_stamp(status: os.stat_result) -> str:
     return str(status.st_mtime_ns)
-
-
-def remote_stamp(info: Mapping[str, Any]) -> str:
-    keys = ("ETag", "etag", "blob_id", "generation", "mtime", "LastModified")
-    return next((str(info[key]).strip('"') for key in keys if info.get(key)), "")

@@ -3,7 +3,6 @@
 import csv
 import dataclasses
 import functools
-import itertools
 import os
 import posixpath
 import uuid
@@ -19,7 +18,7 @@ from pretok.network import client_options, explain, filesystem, may_pass, with_r
 from pretok.sources.columnar import to_batches
 from pretok.sources.discovery import make_file, type_of
 from pretok.sources.files import Batch, File, Span
-from pretok.sources.json_records import batch_of, field_of
+from pretok.sources.json_records import record_batches
 from pretok.sources.listing import Entry, local_entry, remote_entry
 from pretok.sources.remote import HUB_REQUEST, failures_explained
 from pretok.urls import WEB, redact
@@ -175,8 +174,8 @@ def read_dataset(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
     rows, size = source.rows, span.file.size
     first, last = len(rows) * span.start // size, len(rows) * span.end // size
     arrow = rows.with_format("arrow")
-    tables = (arrow[start : min(start + 4 * ROWS, last)].combine_chunks() for start in range(first, last, 4 * ROWS))
-    batches = ((batch, size * len(batch) / len(rows)) for table in tables for batch in table.to_batches())
+    tables = (arrow[start : min(start + 4 * ROWS, last)] for start in range(first, last, 4 * ROWS))
+    batches = ((batch, size * len(batch) / len(rows)) for table in tables for batch in _joined(table))
     return to_batches(batches, str(source.field), chat)
 
 
@@ -184,14 +183,16 @@ def read_streamed(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
     with failures_explained():
         whole = _stream(source)
         shard = whole.shard(whole.num_shards, int(span.file.url)).with_format("arrow")
-        batches = (batch for table in shard.iter(ROWS) for batch in table.combine_chunks().to_batches())
+        batches = (batch for table in shard.iter(ROWS) for batch in _joined(table))
         yield from to_batches(((batch, batch.nbytes) for batch in batches), str(source.field), chat)
 
 
 def read_iterable(_: Span, source: Source, chat: bool) -> Iterator[Batch]:
     streams = isinstance(source.rows, _datasets().IterableDataset)
     records = iter(source.rows.with_format(None) if streams else source.rows)
-    get, done = functools.partial(field_of, field=str(source.field), chat=chat), 0
-    while some := list(itertools.islice(records, ROWS)):
-        places = range(done + 1, (done := done + len(some)) + 1)
-        yield batch_of(some, get, chat, Batch(None, places, done, 0))
+    return record_batches(records, str(source.field), chat)
+
+
+def _joined(table: Any) -> Any:
+    """Joining chunks copies them, which pays only for short rows."""
+    return (table if table.nbytes > 16 << 20 else table.combine_chunks()).to_batches()

@@ -79,5 +79,7 @@ def parts_of(component: Json | None) -> list[Json]:
     if not component or component.get("type") != "Sequence":
         return [component] if component else []
     return [
-        part for each in component.get("normalizers") or component.get("pretokenizers", []) for part in parts_of(each)
+        part
+        for each in component.get("normalizers") or component.get("pretokenizers", [])
+        for part in parts_of(each)
     ]
