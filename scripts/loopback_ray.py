@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 
-from pretok.cache import cache_folder
+from pretok.fs.cache import cache_folder
 
 SIOCSIFFLAGS, IFF_UP = 0x8914, 0x1
 

@@ -13,8 +13,8 @@ import servers
 from hypothesis import HealthCheck, settings
 
 import pretok
-from pretok.pipeline import running
-from pretok.pipeline.scheduler import Executor, Scheduler
+from pretok.executors.scheduler import Executor, Scheduler
+from pretok.jobs import run as running
 from pretok.sources import tasks
 
 settings.register_profile(

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from pretok.pipeline.scheduler import mostly_waits
+from pretok.executors.scheduler import mostly_waits
 
 
 class Idle:

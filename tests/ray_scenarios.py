@@ -14,7 +14,7 @@ from ray_calls import Idle, node_id
 from test_cluster import objects
 from test_resume import wait_for
 
-from pretok.pipeline.cluster import Ray
+from pretok.executors.cluster import Ray
 
 JOB = os.environ["JOB"].split()
 

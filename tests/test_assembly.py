@@ -13,8 +13,9 @@ from helpers import cli, contents, decoded, documents, jsonl, make_texts, run, w
 import pretok
 from pretok import ConfigError, PretokError
 from pretok.config import FORMATS
-from pretok.formats import arrow
-from pretok.pipeline import parts, shuffle
+from pretok.pipeline import encode as parts
+from pretok.pipeline import shuffle
+from pretok.shards.formats import arrow
 
 pytestmark = pytest.mark.usefixtures("in_process", "small_tasks")
 TEXTS = make_texts(900)

@@ -15,12 +15,14 @@ import xxhash
 from helpers import cli, contents, documents, jsonl, make_texts, run, write, write_parquet
 
 import pretok
-from pretok import PretokError, reports
+from pretok import PretokError
+from pretok.cli import reports
 from pretok.config import FORMATS
-from pretok.corpus import check_sizes
-from pretok.manifest import read_manifest
-from pretok.storage import folder_at
-from pretok.verification import problems, tokenizer_of
+from pretok.fs.folders import folder_at
+from pretok.jobs.verify import problems
+from pretok.jobs.verify_source import tokenizer_of
+from pretok.shards.corpus import check_sizes
+from pretok.shards.manifest import read_manifest
 
 pytestmark = pytest.mark.usefixtures("in_process")
 TEXTS = make_texts(200)

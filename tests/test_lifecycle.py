@@ -21,11 +21,13 @@ from helpers import command, contents, decoded, jsonl, make_texts, run, write, w
 from test_resume import ends_within, stop_after
 
 import pretok
-from pretok import ConfigError, PretokError, cache, locks
-from pretok.cli import commands
+from pretok import ConfigError, PretokError
+from pretok.cli.commands import commands
 from pretok.config import check_config
-from pretok.pipeline import running, trial
-from pretok.storage import folder_at
+from pretok.fs import cache, locks
+from pretok.fs.folders import folder_at
+from pretok.jobs import run as running
+from pretok.pipeline import trial
 
 pytestmark = pytest.mark.usefixtures("in_process", "small_tasks")
 OLD, NEW = make_texts(200, seed=1), make_texts(150, seed=2)

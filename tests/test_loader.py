@@ -12,8 +12,9 @@ import pytest
 from helpers import documents, jsonl, make_texts, run, write
 
 import pretok
-from pretok import ConfigError, Loader, corpus
-from pretok.sampling import Mixture, permute
+from pretok import ConfigError, Loader
+from pretok.loader.sampling import Mixture, permute
+from pretok.shards import corpus
 
 pytestmark = pytest.mark.usefixtures("in_process")
 

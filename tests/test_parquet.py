@@ -10,15 +10,15 @@ from helpers import make_texts
 
 from pretok.config import Source
 from pretok.errors import PretokError
-from pretok.sources import parquet_pages
 from pretok.sources.discovery import find_files
-from pretok.sources.files import Span
+from pretok.sources.files import Extent
+from pretok.sources.readers import parquet_pages
 from pretok.sources.reading import read
 
 
 def batches(field="text", chat=False):
     source = Source(path="a.parquet", field=field)
-    return [batch.values for batch in read(Span(find_files(source, 0)[0]), source, chat)]
+    return [batch.values for batch in read(Extent(find_files(source, 0)[0]), source, chat)]
 
 
 def test_batches_run_across_row_groups():
@@ -61,7 +61,7 @@ def test_a_huge_page_is_held_to_its_checksum(monkeypatch):
 READ_ALL = """
 import test_parquet as t
 source = t.Source(path="a.parquet", field="text")
-print(sum(len(batch.values.bytes()) for batch in t.read(t.Span(t.find_files(source, 0)[0]), source, False)))
+print(sum(len(batch.values.bytes()) for batch in t.read(t.Extent(t.find_files(source, 0)[0]), source, False)))
 print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 from helpers import documents, jsonl, make_texts, run, write
 
-from pretok.cache import cache_folder
-from pretok.manifest import read_manifest
-from pretok.reports import summary
-from pretok.storage import folder_at
-from pretok.verification import problems
+from pretok.cli.reports import summary
+from pretok.fs.cache import cache_folder
+from pretok.fs.folders import folder_at
+from pretok.jobs.verify import problems
+from pretok.shards.manifest import read_manifest
 
 pytestmark = [pytest.mark.usefixtures("in_process"), pytest.mark.filterwarnings("ignore::UserWarning")]
 AWKWARD = "my 'new' \"data\" $5 `x` \\ é"

@@ -16,7 +16,9 @@ from helpers import AWKWARD, cli, decoded, jsonl, make_texts, run, write, write_
 from servers import Proxy, Web, commit_of, serving
 from test_sources import zstd
 
-from pretok import ConfigError, PretokError, network, storage, urls
+from pretok import ConfigError, PretokError, urls
+from pretok.fs import folders as storage
+from pretok.fs import network
 from pretok.sources import remote, streams, tasks
 
 TEXTS = [*AWKWARD, *make_texts(3000)]

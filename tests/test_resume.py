@@ -17,10 +17,12 @@ import psutil
 import pytest
 from helpers import cli, command, contents, decoded, jsonl, make_texts, run, write, write_parquet
 
-from pretok import ConfigError, PretokError, storage
-from pretok.pipeline import job, parts, shuffle
-from pretok.pipeline.scheduler import Scheduler
-from pretok.pipeline.workers import Processes
+from pretok import ConfigError, PretokError
+from pretok.executors.local import Processes
+from pretok.executors.scheduler import Scheduler
+from pretok.fs import folders as storage
+from pretok.pipeline import encode as parts
+from pretok.pipeline import job, shuffle
 from pretok.sources import streams
 
 TEXTS = make_texts(1200)

@@ -124,7 +124,7 @@ def test_progress_bar():
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
-        ("import pretok.cli", "numpy pyarrow yaml"),
+        ("import pretok.cli.commands", "numpy pyarrow yaml"),
         (
             "import pretok; pretok.open('out')[0]; pretok.Loader('out', 8)[0]",
             "numba llvmlite datasets pandas torch",
@@ -145,7 +145,7 @@ def test_imports_stay_light(code, absent):
 def test_workers_import_the_callers_own_copy():
     shutil.copytree(Path(pretok.__file__).parent, "a:b/pretok")
     write(
-        "a:b/pretok/pipeline/serving.py", Path("a:b/pretok/pipeline/serving.py").read_text() + "open('seen', 'w')"
+        "a:b/pretok/executors/worker.py", Path("a:b/pretok/executors/worker.py").read_text() + "open('seen', 'w')"
     )
     write("elsewhere/a.txt", "a")
     code = "import os, sys; sys.path.insert(0, 'a:b'); import pretok; os.chdir('elsewhere'); pretok.run(%r)"

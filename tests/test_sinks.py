@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from pretok import sinks
-from pretok.storage import LocalFolder, checksum
+from pretok.fs import sinks
+from pretok.fs.folders import LocalFolder, checksum
 
 BLOCK = sinks.BLOCK_BYTES
 DATA = random.Random(0).randbytes(3 * BLOCK + 5)

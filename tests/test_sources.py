@@ -19,7 +19,8 @@ import pytest
 from helpers import AWKWARD, cli, decoded, jsonl, make_texts, run, write, write_arrow, write_parquet
 
 from pretok import ConfigError, PretokError
-from pretok.sources import columnar, files, json_array, json_records, streams
+from pretok.sources import files, streams
+from pretok.sources.readers import columnar, json_array, json_records
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -8,17 +8,17 @@ import sys
 from concurrent.futures import Future
 
 from pretok.config import check_config
-from pretok.manifest import Input, InputFile, Shard, Stored
-from pretok.pipeline import packing
+from pretok.executors.scheduler import Executor
+from pretok.jobs.planning import describe_tokenizer, make_plan
+from pretok.pipeline import borders as packing
 from pretok.pipeline.attempts import encode_task
+from pretok.pipeline.encode import Receipt
 from pretok.pipeline.job import Fate, TextJob
 from pretok.pipeline.lifecycle import execute
-from pretok.pipeline.output import folders
-from pretok.pipeline.parts import Receipt
-from pretok.pipeline.planning import describe_tokenizer, make_plan
-from pretok.pipeline.resume import files_of
-from pretok.pipeline.scheduler import Executor
+from pretok.pipeline.output.ownership import folders
+from pretok.pipeline.output.resume import files_of
 from pretok.pipeline.work import Block, Work
+from pretok.shards.manifest import Input, InputFile, Shard, Stored
 from pretok.sources.tasks import LARGEST
 from pretok.tokenizer.loading import load_tokenizer
 

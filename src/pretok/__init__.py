@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from pretok.errors import ConfigError, PretokError
 
 if TYPE_CHECKING:
-    from pretok.corpus import Corpus, open
-    from pretok.loader import Loader
-    from pretok.pipeline.conversion import convert
-    from pretok.pipeline.running import run
+    from pretok.jobs.convert import convert
+    from pretok.jobs.run import run
+    from pretok.loader.loader import Loader
+    from pretok.shards.corpus import Corpus, open
     from pretok.tokenizer.api import Tokenizer
     from pretok.tokenizer.loading import load_tokenizer
 
@@ -28,13 +28,13 @@ __all__ = [
 
 # Imported on first use, so that a trainer or `pretok --help` pays only for what it calls.
 _HOMES = {
-    "Corpus": "corpus",
-    "Loader": "loader",
+    "Corpus": "shards.corpus",
+    "Loader": "loader.loader",
     "Tokenizer": "tokenizer.api",
-    "convert": "pipeline.conversion",
+    "convert": "jobs.convert",
     "load_tokenizer": "tokenizer.loading",
-    "open": "corpus",
-    "run": "pipeline.running",
+    "open": "shards.corpus",
+    "run": "jobs.run",
 }
 
 

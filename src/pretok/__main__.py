@@ -1,3 +1,3 @@
-from pretok.cli import main
+from pretok.cli.commands import main
 
 main()

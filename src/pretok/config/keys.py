@@ -11,7 +11,7 @@ from pretok.config.checks import TEXT, accepts, count, flag, identifier, items, 
 from pretok.config.sections import Shapes, key, keys_of, only, section, section_schema, shaping_keys
 from pretok.errors import ConfigError
 
-# This is where a format is registered. Each is the module of that name in `pretok.formats`.
+# This is where a format is registered. Each is the module of that name in `pretok.shards.formats`.
 FORMATS = ("npy", "arrow", "raw", "megatron", "datatrove", "llmc")
 FILE_TYPES = ("parquet", "arrow", "jsonl", "json", "text", "csv", "tsv")
 AUTO: Final = "auto"  # max_run, when the tokenizer decides

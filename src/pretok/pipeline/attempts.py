@@ -4,16 +4,16 @@ import contextlib
 import itertools
 
 from pretok.errors import PretokError
-from pretok.network import with_retries
+from pretok.fs.network import with_retries
+from pretok.pipeline.encode import Receipt, parts
 from pretok.pipeline.job import Job
-from pretok.pipeline.parts import Receipt, parts
 from pretok.sources.reading import Unreachable
 from pretok.sources.tasks import Task
 
 
 def encode_task(job: Job, task: Task) -> list[Receipt]:
     """All of a task's receipts. Another try goes on after the last whole part."""
-    if task.spans[0].file.type == "streamed":
+    if task.extents[0].file.type == "streamed":
         with contextlib.suppress(Unreachable):
             return with_retries(lambda: list(parts(job, task, may_retry=True)))
     return list(parts(job, task))
@@ -26,6 +26,6 @@ def digest_task(job: Job, task: Task, most: int | None = None) -> list[str]:
         return [each.digest for each in itertools.islice(parts(job, task, encoding=False, may_retry=True), most)]
 
     try:
-        return with_retries(digests) if task.spans[0].file.type == "streamed" else digests()
+        return with_retries(digests) if task.extents[0].file.type == "streamed" else digests()
     except Unreachable as error:
         raise PretokError(f"{task}: {error}; run again to resume") from None

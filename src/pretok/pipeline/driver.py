@@ -5,16 +5,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from pretok.errors import PretokError
-from pretok.manifest import Shard, Split
-from pretok.pipeline.assembly import Assembler
+from pretok.executors.scheduler import Scheduler
+from pretok.pipeline.assemble import Assembler
 from pretok.pipeline.attempts import encode_task
+from pretok.pipeline.borders import Piece
+from pretok.pipeline.encode import Receipt, parts, saved_receipts
 from pretok.pipeline.job import Job
 from pretok.pipeline.ledger import Ledger
-from pretok.pipeline.packing import Piece
-from pretok.pipeline.parts import Receipt, parts, saved_receipts
 from pretok.pipeline.progress import Progress
-from pretok.pipeline.scheduler import Scheduler
 from pretok.pipeline.shuffle import shuffled
+from pretok.shards.manifest import Shard, Split
 from pretok.sources.tasks import Task
 
 MOST_AHEAD = 50_000  # tasks that may finish while an earlier one still runs

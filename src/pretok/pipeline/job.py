@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 from pretok.config import Config, Source
 from pretok.documents import Documents, Texts
 from pretok.errors import suggest
-from pretok.manifest import SPLITS, Input, Manifest, Plan
+from pretok.fs.folders import Folder
 from pretok.pipeline.work import Work
-from pretok.sources.files import Batch, Span
+from pretok.shards.manifest import SPLITS, Input, Manifest, Plan
+from pretok.sources.files import Extent, Records
 from pretok.sources.reading import read
-from pretok.storage import Folder
 from pretok.tokenizer.api import Tokenizer
 from pretok.tokenizer.backends import Unencodable
-from pretok.tokenizer.chat import USUAL_ROLES, ChatEncoder
+from pretok.tokenizer.chat.encoder import USUAL_ROLES, ChatEncoder
 from pretok.tokenizer.engine.native import source_hash
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ NOTED = np.array(
 )  # by the tokenizer's notes
 
 
-class Encoded(NamedTuple):
+class EncodedRecords(NamedTuple):
     splits: dict[str, Documents]
     fates: NDArray[np.uint16]  # of each record
     sizes: NDArray[Any]  # bytes of text in each record
@@ -56,10 +56,10 @@ class Job(ABC):
     work: Work
 
     @abstractmethod
-    def read(self, span: Span) -> Iterator[Batch]: ...
+    def read(self, extent: Extent) -> Iterator[Records]: ...
 
     @abstractmethod
-    def encode(self, batch: Batch) -> Encoded:
+    def encode(self, batch: Records) -> EncodedRecords:
         """May add to `batch.bad`."""
 
     @abstractmethod
@@ -131,10 +131,10 @@ class TextJob(Job):
             (only,) = manifest.inputs
             manifest.inputs = [Input(only.source, only.commit, only.files[:files_read])]
 
-    def read(self, span: Span) -> Iterator[Batch]:
-        return read(span, self.sources[span.file.source], self.plan.loss_mask)
+    def read(self, extent: Extent) -> Iterator[Records]:
+        return read(extent, self.sources[extent.file.source], self.plan.loss_mask)
 
-    def encode(self, batch: Batch) -> Encoded:
+    def encode(self, batch: Records) -> EncodedRecords:
         fates = np.full(len(batch.values), Fate.EMPTY, np.uint16)
         sizes = np.zeros(len(fates), np.uint32)
         rows, documents, texts, facts = self._conversations(batch) if self.chat else self._texts(batch)
@@ -152,9 +152,9 @@ class TextJob(Job):
             for name, mask in chosen
             if mask.any()
         }
-        return Encoded(splits, fates, sizes)
+        return EncodedRecords(splits, fates, sizes)
 
-    def _texts(self, batch: Batch) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
+    def _texts(self, batch: Records) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
         """The rows that have text, and for each its ids, its text and its further fate."""
         rows, texts = np.flatnonzero(batch.values.lengths), batch.values.without_empty()
         try:
@@ -171,7 +171,7 @@ class TextJob(Job):
             return self._texts(batch)
         return rows, documents, texts, NOTED[notes]
 
-    def _conversations(self, batch: Batch) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
+    def _conversations(self, batch: Records) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
         assert self.chat
         conversations = {}
         for row, messages in enumerate(batch.values):

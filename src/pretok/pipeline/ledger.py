@@ -8,14 +8,14 @@ from collections import Counter
 import numpy as np
 
 from pretok.errors import PretokError
-from pretok.manifest import SKIPPED, Stored
+from pretok.fs.folders import checksum
+from pretok.fs.sinks import Sink
+from pretok.pipeline.borders import Piece
+from pretok.pipeline.encode import Problem, Receipt, Skipped, skipped_records, tally
 from pretok.pipeline.job import Fate, Job
-from pretok.pipeline.packing import Piece
-from pretok.pipeline.parts import Problem, Receipt, Skipped, skipped_records, tally
 from pretok.pipeline.stops import NothingToWrite, all_bad
-from pretok.sinks import Sink
+from pretok.shards.manifest import SKIPPED, Stored
 from pretok.sources.tasks import Task
-from pretok.storage import checksum
 
 
 def chain(digest: str, part_digest: str) -> str:
@@ -34,12 +34,12 @@ class Ledger:
         self._source = 0
         self._before_source = self.counts()
         self._first_skipped = ""  # in the current source
-        self._lines_before = 0  # in the earlier spans of the current file
+        self._lines_before = 0  # in the earlier extents of the current file
         self._log: Sink | None = None
 
     def enter(self, task: Task, receipt: Receipt) -> dict[str, Piece]:
         """Account for the next part, and return its documents by split."""
-        if (source := task.spans[0].file.source) != self._source:
+        if (source := task.extents[0].file.source) != self._source:
             self._end_source()
             self._source = source
         pieces = {split: Piece.of(block) for split, block in receipt.blocks.items()}
@@ -70,8 +70,8 @@ class Ledger:
         self.text_bytes += text_bytes
         self.digest = chain(self.digest, receipt.digest)
         if receipt.last or self.is_cut:
-            self.files_read += sum(span.start == 0 for span in task.spans)
-            self._lines_before = 0 if task.spans[-1].stop is None else self._lines_before + receipt.lines
+            self.files_read += sum(extent.start == 0 for extent in task.extents)
+            self._lines_before = 0 if task.extents[-1].stop is None else self._lines_before + receipt.lines
         return pieces
 
     def _rows_within_budget(self, train: Piece, fates: np.ndarray) -> int:
@@ -90,17 +90,17 @@ class Ledger:
 
     def _describe(self, task: Task, problem: Problem) -> str:
         place = f", {problem.unit} {self._lines_before + problem.place}" if problem.place else ""
-        return f"{task.spans[problem.span].file.name}{place}: {problem.cause}"
+        return f"{task.extents[problem.extent].file.name}{place}: {problem.cause}"
 
     def _skip(self, task: Task, skipped: Skipped, places: list[int]) -> None:
         if not self._first_skipped:
             self._first_skipped = self._describe(
-                task, Problem(skipped.span, skipped.cause, places[0], skipped.unit)
+                task, Problem(skipped.extent, skipped.cause, places[0], skipped.unit)
             )
         if self.job.config.on_error == "fail":  # An earlier run skipped it.
             raise PretokError(self._first_skipped)
         self._log = self._log or self.files.enter_context(self.job.output.create(SKIPPED))
-        start = f'{{"file": {json.dumps(task.spans[skipped.span].file.name)}, "{skipped.unit}": '
+        start = f'{{"file": {json.dumps(task.extents[skipped.extent].file.name)}, "{skipped.unit}": '
         end = f', "cause": {json.dumps(skipped.cause)}}}\n'
         self._log.write("".join(f"{start}{self._lines_before + place}{end}" for place in places).encode())
 

@@ -8,24 +8,24 @@ from collections.abc import Iterator
 
 import msgspec
 
-from pretok import formats, locks
-from pretok.corpus import check_sizes
 from pretok.errors import ConfigError, PretokError, printable
-from pretok.manifest import MANIFEST, PLAN, Manifest, Plan, Shard, Stored, from_json, read_manifest, to_json
-from pretok.pipeline import output as outputs
-from pretok.pipeline import replacing, resume
-from pretok.pipeline.assembly import forget_shards
-from pretok.pipeline.checks import Earlier, check_places, check_unfinished
+from pretok.executors.scheduler import Executor, Scheduler
+from pretok.fs import locks
+from pretok.fs.folders import PRIVATE, Folder, RemoteFolder
+from pretok.pipeline.assemble import forget_shards
 from pretok.pipeline.driver import drive
 from pretok.pipeline.job import Job
 from pretok.pipeline.ledger import Ledger
+from pretok.pipeline.output import ownership, replacing, resume
+from pretok.pipeline.output.checks import Earlier, check_places, check_unfinished
 from pretok.pipeline.progress import Progress
-from pretok.pipeline.scheduler import Executor, Scheduler
 from pretok.pipeline.stops import NothingToWrite, Resumable
 from pretok.pipeline.trial import try_each_source
+from pretok.shards import formats
+from pretok.shards.corpus import check_sizes
+from pretok.shards.manifest import MANIFEST, PLAN, Manifest, Plan, Shard, Stored, from_json, read_manifest, to_json
 from pretok.sources.files import File
 from pretok.sources.tasks import plan_tasks
-from pretok.storage import PRIVATE, Folder, RemoteFolder
 from pretok.units import plural
 
 log = logging.getLogger(__name__)
@@ -40,21 +40,21 @@ def execute(job: Job, files: list[File], executor: Executor, overwrite: bool) ->
         elif not any(map(os.path.exists, (job.work.url, str(output.scratch)))):
             # It may be read-only, so it is not locked.
             return _check_finished(job, files, scheduler), False
-        with outputs.opened(output, job.work):
+        with ownership.opened(output, job.work):
             swapped = replacing.finish_swap(job)
             if _is_finished(job, overwrite):  # A run died while tidying up, or has only just ended.
                 manifest = _check_finished(job, files, scheduler)
-                outputs.remove_traces(output, job.work)
+                ownership.remove_traces(output, job.work)
                 output.remove(replacing.STAGING)
                 return manifest, swapped
             if replacing.is_replacing(job, overwrite):
                 new = replacing.staged(job)
-                with outputs.opened(new.output, new.work, lock=False):
+                with ownership.opened(new.output, new.work, lock=False):
                     replacing.begin_swap(job, manifest := _write(new, files, scheduler, overwrite))
                 replacing.finish_swap(job)
             else:
                 output.write(MANIFEST, to_json(manifest := _write(job, files, scheduler, overwrite)))
-                outputs.remove_traces(output, job.work)
+                ownership.remove_traces(output, job.work)
             return manifest, True
 
 
@@ -66,7 +66,7 @@ def rehearse(job: Job, files: list[File], executor: Executor, overwrite: bool) -
             _check_finished(job, files, scheduler)
             return
         check_places(job, files)
-        locks.check_is_free(outputs.lock_file(job.output))
+        locks.check_is_free(ownership.lock_file(job.output))
         if not overwrite and (swap := replacing.begun_swap(job.output)):
             executor.start(job)
             resume.check_finished(job, swap.manifest, files, scheduler)
@@ -133,12 +133,12 @@ def _write(job: Job, files: list[File], scheduler: Scheduler, afresh: bool) -> M
             raise error if isinstance(error, ConfigError) else Resumable(str(error)) from None
         # Where nothing is worth resuming, the mended config should not need --overwrite.
         scheduler.abandon()
-        outputs.remove_files(job.output, outputs.recognised_files(job.output))
-        outputs.remove_traces(job.output, job.work)
+        ownership.remove_files(job.output, ownership.recognised_files(job.output))
+        ownership.remove_traces(job.output, job.work)
         raise
     if earlier:  # It may have got further, on input that has been mended since.
-        stale = set(outputs.recognised_files(job.output)) - {file.path for file in manifest.files()}
-        outputs.remove_files(job.output, stale)
+        stale = set(ownership.recognised_files(job.output)) - {file.path for file in manifest.files()}
+        ownership.remove_files(job.output, stale)
     return manifest
 
 
@@ -147,9 +147,9 @@ def _claim(job: Job, afresh: bool) -> None:
     output, work, plan = job.output, job.work, to_json(job.plan)
     if not afresh and output.size(PLAN) is not None:
         log.warning("The work so far is in another work_dir, or lost. Without it, encoding starts again.")
-    outputs.clear_work(work)
+    ownership.clear_work(work)
     if afresh:
-        outputs.remove_files(output, outputs.recognised_files(output))
+        ownership.remove_files(output, ownership.recognised_files(output))
     if isinstance(output, RemoteFolder) and not afresh:
         if (winner := from_json(output.claim(PLAN, plan), Plan)) != job.plan:
             resume.check_settings(job, winner)
@@ -157,7 +157,7 @@ def _claim(job: Job, afresh: bool) -> None:
     else:
         output.write(PLAN, plan)
     if work.url != output.path(PRIVATE):
-        work.write(outputs.WORK_PLAN, plan)
+        work.write(ownership.WORK_PLAN, plan)
 
 
 def _take_over(job: Job, files: list[File], scheduler: Scheduler, earlier: Earlier) -> None:
@@ -168,7 +168,7 @@ def _take_over(job: Job, files: list[File], scheduler: Scheduler, earlier: Earli
         resume.forget_all_but(job.work, earlier.kept)
     if earlier.plan != job.plan:
         job.output.write(PLAN, to_json(job.plan))
-        job.work.write(outputs.WORK_PLAN, to_json(job.plan))
+        job.work.write(ownership.WORK_PLAN, to_json(job.plan))
     log.info("Resuming after %s.", plural(sum(map(len, earlier.finished.values())), "finished shard"))
     resume.drop_damaged_parts(job, files, earlier.finished, scheduler)
 

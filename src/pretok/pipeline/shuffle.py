@@ -16,9 +16,9 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from pretok.documents import Documents
+from pretok.executors.scheduler import Scheduler
+from pretok.pipeline.borders import Bucket, Packer, Piece
 from pretok.pipeline.job import Job
-from pretok.pipeline.packing import Bucket, Packer, Piece
-from pretok.pipeline.scheduler import Scheduler
 from pretok.pipeline.work import Block, BlockWriter, Work
 
 RUN_BYTES = 64 << 20

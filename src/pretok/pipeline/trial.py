@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from pretok.errors import PretokError
-from pretok.pipeline.job import Encoded, Job
+from pretok.pipeline.job import EncodedRecords, Job
 from pretok.pipeline.stops import all_bad
-from pretok.sources.files import BadFile, Batch, File, Span
+from pretok.sources.files import BadFile, Extent, File, Records
 from pretok.sources.reading import Unreachable
 from pretok.sources.tasks import plan_tasks
 
@@ -16,24 +16,24 @@ PLACES = 24  # in a larger one, evenly spread
 SAMPLE_BYTES = 24 << 20  # as stored, from all those places
 
 
-def sample(job: Job, spans: Iterable[Span]) -> Iterator[tuple[Span, Batch, Encoded]]:
-    for span in spans:
+def sample(job: Job, extents: Iterable[Extent]) -> Iterator[tuple[Extent, Records, EncodedRecords]]:
+    for extent in extents:
         try:
-            for batch in job.read(span):
-                yield span, batch, job.encode(batch)
+            for batch in job.read(extent):
+                yield extent, batch, job.encode(batch)
         except BadFile as error:
-            raise PretokError(_describe(span, str(error), error.place, error.unit)) from None
+            raise PretokError(_describe(extent, str(error), error.place, error.unit)) from None
         except Unreachable as error:
-            raise Unreachable(f"{span.file.name}: {error}") from None
+            raise Unreachable(f"{extent.file.name}: {error}") from None
 
 
-def _describe(span: Span, cause: str, place: int | None, unit: str) -> str:
-    where = f", {unit} {place}" + (f" after byte {span.start}" if span.start else "") if place else ""
-    return f"{span.file.name}{where}: {cause}"
+def _describe(extent: Extent, cause: str, place: int | None, unit: str) -> str:
+    where = f", {unit} {place}" + (f" after byte {extent.start}" if extent.start else "") if place else ""
+    return f"{extent.file.name}{where}: {cause}"
 
 
-def first_bad(span: Span, batch: Batch) -> str:
-    return _describe(span, batch.bad[min(batch.bad)], batch.places[min(batch.bad)], batch.unit)
+def first_bad(extent: Extent, batch: Records) -> str:
+    return _describe(extent, batch.bad[min(batch.bad)], batch.places[min(batch.bad)], batch.unit)
 
 
 def try_each_source(job: Job, files: list[File]) -> None:
@@ -46,24 +46,24 @@ def try_each_source(job: Job, files: list[File]) -> None:
 
 def _try_source(job: Job, files: list[File]) -> None:
     is_small = sum(file.size for file in files) <= WHOLE_BYTES and all(f.size or not f.is_remote for f in files)
-    spans = (span for task in plan_tasks(files) for span in task.spans)
+    extents = (extent for task in plan_tasks(files) for extent in task.extents)
     bad, example = 0, ""
-    for span, batch, encoded in sample(job, spans) if is_small else _spread_sample(job, list(spans)):
+    for extent, batch, encoded in sample(job, extents) if is_small else _spread_sample(job, list(extents)):
         if encoded.splits:
             return
         if batch.bad and job.config.on_error == "fail":
-            raise PretokError(first_bad(span, batch))
-        example = example or (first_bad(span, batch) if batch.bad else "")
+            raise PretokError(first_bad(extent, batch))
+        example = example or (first_bad(extent, batch) if batch.bad else "")
         bad += len(batch.bad)
     if bad:
         raise PretokError(all_bad(bad, example, "it" if is_small else "a sample of it"))
 
 
-def _spread_sample(job: Job, spans: list[Span]) -> Iterator[tuple[Span, Batch, Encoded]]:
-    chosen = spans[:: -(-len(spans) // PLACES)]
-    for span in chosen:
+def _spread_sample(job: Job, extents: list[Extent]) -> Iterator[tuple[Extent, Records, EncodedRecords]]:
+    chosen = extents[:: -(-len(extents) // PLACES)]
+    for extent in chosen:
         stored = 0.0
-        for found in sample(job, [span]):
+        for found in sample(job, [extent]):
             yield found
             if (stored := stored + found[1].stored) * len(chosen) >= SAMPLE_BYTES:
                 break

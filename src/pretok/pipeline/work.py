@@ -10,11 +10,11 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from pretok.cache import seal, unseal
 from pretok.documents import Documents, Offsets, offsets_of
-from pretok.manifest import Plan
-from pretok.sinks import Sink
-from pretok.storage import LocalFolder, checksum
+from pretok.fs.cache import seal, unseal
+from pretok.fs.folders import LocalFolder, checksum
+from pretok.fs.sinks import Sink
+from pretok.shards.manifest import Plan
 
 Record = TypeVar("Record")
 

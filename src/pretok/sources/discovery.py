@@ -11,12 +11,12 @@ from typing import Any
 
 from pretok.config import FILE_TYPES, Source
 from pretok.errors import ConfigError, PretokError, printable
-from pretok.manifest import is_output
-from pretok.network import answer_in, explain, may_pass, with_retries
+from pretok.fs.folders import Folder, folder_at
+from pretok.fs.network import answer_in, explain, may_pass, with_retries
+from pretok.shards.manifest import is_output
 from pretok.sources.files import File
 from pretok.sources.listing import Entry, Listing, list_local, list_remote
 from pretok.sources.splits import KEYWORDS, splits_of
-from pretok.storage import Folder, folder_at
 from pretok.urls import Url, is_web, redact
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Input files, spans of them, and the batches that readers make of spans."""
+"""Input files, extents of them, and the batches that readers make of extents."""
 
 import os
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class File(NamedTuple):
         return "://" in self.url
 
 
-class Span(NamedTuple):
+class Extent(NamedTuple):
     """The records of a file that start from one byte up to another, or up to its end."""
 
     file: File
@@ -47,12 +47,12 @@ class Span(NamedTuple):
 
 
 @dataclass
-class Batch:
+class Records:
     """Records in order, bad ones included: these have an empty value."""
 
     values: Any  # Texts, or for chat a list of what `read_messages` takes
-    places: Sequence[int]  # each record's line or row, counted from 1 at the span's start
-    end: int  # lines or rows of the span so far
+    places: Sequence[int]  # each record's line or row, counted from 1 at the extent's start
+    end: int  # lines or rows of the extent so far
     stored: float  # bytes of the file that the batch accounts for
     unit: str = "row"
     bad: dict[int, str] = field(default_factory=dict)  # what is wrong, by index
@@ -65,7 +65,7 @@ class Batch:
             return [msgspec.json.encode(self.values, enc_hook=repr), notes]
         return [self.values.bytes(), self.values.offsets - self.values.offsets[0], notes]
 
-    def before(self, row: int) -> "Batch":
+    def before(self, row: int) -> "Records":
         bad = {index: cause for index, cause in self.bad.items() if index < row}
         return replace(self, values=self.values[:row], bad=bad, repaired=[i for i in self.repaired if i < row])
 

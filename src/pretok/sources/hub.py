@@ -14,12 +14,12 @@ import xxhash
 
 from pretok.config import Source
 from pretok.errors import ConfigError, PretokError
-from pretok.network import client_options, explain, filesystem, may_pass, with_retries
-from pretok.sources.columnar import to_batches
+from pretok.fs.network import client_options, explain, filesystem, may_pass, with_retries
 from pretok.sources.discovery import make_file, type_of
-from pretok.sources.files import Batch, File, Span
-from pretok.sources.json_records import record_batches
+from pretok.sources.files import Extent, File, Records
 from pretok.sources.listing import Entry, local_entry, remote_entry
+from pretok.sources.readers.columnar import to_batches
+from pretok.sources.readers.json_records import record_batches
 from pretok.sources.remote import HUB_REQUEST, failures_explained
 from pretok.urls import WEB, redact
 
@@ -170,24 +170,24 @@ def _object_file(source: Source, index: int) -> File:
     return File(index, "the dataset", "", size, rows._fingerprint, "dataset", divisible=True)
 
 
-def read_dataset(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
-    rows, size = source.rows, span.file.size
-    first, last = len(rows) * span.start // size, len(rows) * span.end // size
+def read_dataset(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
+    rows, size = source.rows, extent.file.size
+    first, last = len(rows) * extent.start // size, len(rows) * extent.end // size
     arrow = rows.with_format("arrow")
     tables = (arrow[start : min(start + 4 * ROWS, last)] for start in range(first, last, 4 * ROWS))
     batches = ((batch, size * len(batch) / len(rows)) for table in tables for batch in _joined(table))
     return to_batches(batches, str(source.field), chat)
 
 
-def read_streamed(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
+def read_streamed(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
     with failures_explained():
         whole = _stream(source)
-        shard = whole.shard(whole.num_shards, int(span.file.url)).with_format("arrow")
+        shard = whole.shard(whole.num_shards, int(extent.file.url)).with_format("arrow")
         batches = (batch for table in shard.iter(ROWS) for batch in _joined(table))
         yield from to_batches(((batch, batch.nbytes) for batch in batches), str(source.field), chat)
 
 
-def read_iterable(_: Span, source: Source, chat: bool) -> Iterator[Batch]:
+def read_iterable(_: Extent, source: Source, chat: bool) -> Iterator[Records]:
     streams = isinstance(source.rows, _datasets().IterableDataset)
     records = iter(source.rows.with_format(None) if streams else source.rows)
     return record_batches(records, str(source.field), chat)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from pretok.errors import ConfigError
-from pretok.network import filesystem, may_pass
+from pretok.fs.network import filesystem, may_pass
 from pretok.sources.files import local_stamp
 from pretok.sources.remote import remote_stamp
 from pretok.sources.splits import split_named

@@ -1,4 +1,4 @@
-"""Reads a span with the reader for its type, and checks what every type must."""
+"""Reads an extent with the reader for its type, and checks what every type must."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from pretok.config import Source
 from pretok.errors import PretokError
-from pretok.sources import columnar, delimited, files, hub, json_records, parquet, plain_text
-from pretok.sources.files import BadFile, Batch, File, Span, not_utf8, too_large
+from pretok.sources import files, hub
+from pretok.sources.files import BadFile, Extent, File, Records, not_utf8, too_large
+from pretok.sources.readers import columnar, delimited, json_records, parquet, plain_text
 from pretok.sources.signatures import HEAD_BYTES, check_head
 from pretok.sources.streams import open_file
 
-READERS: dict[str, Callable[[Span, Source, bool], Iterator[Batch]]] = {
+READERS: dict[str, Callable[[Extent, Source, bool], Iterator[Records]]] = {
     "parquet": parquet.read_parquet,
     "arrow": columnar.read_arrow,
     "jsonl": json_records.read_json,
@@ -31,13 +32,13 @@ class Unreachable(PretokError):
     """Reading over a network failed. Another try may work."""
 
 
-def read(span: Span, source: Source, chat: bool) -> Iterator[Batch]:
-    """A span's records. Every text is valid UTF-8 and within the limit."""
-    file = span.file
+def read(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
+    """An extent's records. Every text is valid UTF-8 and within the limit."""
+    file = extent.file
     if chat and file.type in ("text", "csv", "tsv"):
         raise BadFile(f"a {file.type} file cannot hold conversations; use JSON Lines or Parquet")
     try:
-        for batch in READERS[file.type](span, source, chat):
+        for batch in READERS[file.type](extent, source, chat):
             yield from [batch] if chat else _checked(batch, file.type)
     except (PretokError, MemoryError):
         raise
@@ -65,7 +66,7 @@ def _name_what_it_is(file: File) -> None:
     check_head(head, file.type)
 
 
-def _checked(batch: Batch, kind: str) -> Iterator[Batch]:
+def _checked(batch: Records, kind: str) -> Iterator[Records]:
     texts, problem = batch.values, None
     if len(texts) and (texts.lengths.min() < 0 or texts.offsets[0] < 0 or texts.offsets[-1] > len(texts.data)):
         raise BadFile("corrupt: a text's offsets lie outside its data", batch.places[0], batch.unit)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
-from pretok import network
 from pretok.errors import PretokError
-from pretok.network import Result, answer_in, explain, filesystem, with_retries
+from pretok.fs import network
+from pretok.fs.network import Result, answer_in, explain, filesystem, with_retries
 from pretok.sources.files import BadFile, File
 from pretok.urls import Url, is_on_hub, is_web
 

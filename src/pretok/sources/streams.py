@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pretok.sources import files, signatures
-from pretok.sources.files import BATCH_BYTES, BadFile, File, Span, local_stamp
+from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, local_stamp
 from pretok.sources.remote import check_unchanged, open_remote
 
 REMOTE_READ = 8 << 20
@@ -28,12 +28,14 @@ def open_file(file: File, seekable: bool = True) -> Iterator[Any]:
         check_unchanged(file, status.st_size, local_stamp(status))
 
 
-class Blocks:
-    """Iterates over a span's text, and counts the stored bytes that it came from."""
+class TextStream:
+    """Iterates over an extent's text, and counts the stored bytes that it came from."""
 
-    def __init__(self, span: Span, encoding: str | None, boundary: Callable[[bytes], int] | None = None) -> None:
+    def __init__(
+        self, extent: Extent, encoding: str | None, boundary: Callable[[bytes], int] | None = None
+    ) -> None:
         """`boundary` gives the end of the first separator in some bytes, or 0."""
-        self.span, self.encoding, self.boundary = span, encoding, boundary
+        self.extent, self.encoding, self.boundary = extent, encoding, boundary
         self.stored = 0
 
     def take_stored(self) -> int:
@@ -41,7 +43,7 @@ class Blocks:
         return stored
 
     def __iter__(self) -> Iterator[bytes]:
-        file, start, stop = self.span
+        file, start, stop = self.extent
         with open_file(file, seekable=file.divisible) as opened:
             first = self._next_record(opened, start) if start else 0
             last = file.size if stop is None else self._next_record(opened, stop) if first <= stop else first
@@ -59,20 +61,20 @@ class Blocks:
             yield from blocks
 
     def _next_record(self, opened: Any, offset: int) -> int:
-        """Where the first record after a byte starts. The spans on both sides of the byte agree on it."""
+        """Where the first record after a byte starts. The extents on both sides of the byte agree on it."""
         assert self.boundary
         size = 1 << 16
-        while offset + size // 4 < self.span.file.size or size == 1 << 16:
+        while offset + size // 4 < self.extent.file.size or size == 1 << 16:
             opened.seek(offset)
             if end := self.boundary(opened.read(size)):
                 return offset + end
-            if size > files.MAX_DOCUMENT_BYTES:  # The span that holds this record's start will refuse it.
+            if size > files.MAX_DOCUMENT_BYTES:  # The extent that holds this record's start will refuse it.
                 return offset + size
             size *= 4
-        return self.span.file.size
+        return self.extent.file.size
 
     def _read(self, opened: Any, size: int) -> Iterator[bytes]:
-        file = self.span.file
+        file = self.extent.file
         step = COMPRESSED_READ if file.compression else BATCH_BYTES
         request = REMOTE_READ if file.is_remote else step
         unknown = file.is_remote and not file.size  # A web server need not tell the size.

@@ -14,7 +14,7 @@ from pretok.documents import Texts, holds_text, repair, to_arrow
 from pretok.errors import ConfigError, suggest
 from pretok.tokenizer import reference
 from pretok.tokenizer.backends import Backend, Tiktoken
-from pretok.tokenizer.chat import ChatEncoder
+from pretok.tokenizer.chat.encoder import ChatEncoder
 from pretok.tokenizer.engine.encoder import Encoded, Encoder, decode
 from pretok.tokenizer.engine.layout import NO_MARKER, PADDING, SHORT_TEXT
 from pretok.tokenizer.presets import Rules

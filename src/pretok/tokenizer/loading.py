@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pretok import config as schema
-from pretok.cache import cached
 from pretok.config import AUTO, TokenizerConfig
 from pretok.errors import ConfigError, missing_extra, printable
+from pretok.fs.cache import cached
 from pretok.tokenizer import splitters
 from pretok.tokenizer.api import Tokenizer
 from pretok.tokenizer.backends import Backend, Tiktoken

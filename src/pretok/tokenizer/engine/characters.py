@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pretok.cache import cached
+from pretok.fs.cache import cached
 from pretok.tokenizer.engine import layout
 from pretok.tokenizer.engine.definition import Library, Splitter
 from pretok.tokenizer.engine.layout import HEAD, IDEOGRAPH, NEWLINE, NUMBER, PREFIX, SPACE, SYMBOL, TAIL

@@ -19,8 +19,8 @@ import numpy as np
 import xxhash
 
 from pretok import interpreters
-from pretok.cache import cached
 from pretok.errors import PretokError
+from pretok.fs.cache import cached
 from pretok.tokenizer.engine.target import processor, target_machine
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pretok.cache import cached
+from pretok.fs.cache import cached
 from pretok.tokenizer.engine import characters, joins, layout
 from pretok.tokenizer.engine.definition import AddedToken, Definition, Library, Step
 from pretok.tokenizer.engine.layout import NO_ID, STATE

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 import xxhash
 
-from pretok.cache import cached
 from pretok.config import TokenizerConfig
 from pretok.errors import ConfigError
+from pretok.fs.cache import cached
 from pretok.tokenizer.engine.native import source_hash
 from pretok.tokenizer.huggingface import library
 from pretok.tokenizer.huggingface.backend import Contents, HuggingFace

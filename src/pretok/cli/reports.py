@@ -1,0 +1,191 @@
+"""What the commands print. Whatever comes from a file or a user is escaped first."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+import numpy as np
+
+from pretok.errors import printable
+from pretok.fs.folders import Folder, LocalFolder
+from pretok.shards import formats
+from pretok.shards.corpus import Corpus
+from pretok.shards.manifest import SKIPPED, Manifest
+from pretok.units import duration, metric, plural
+
+if TYPE_CHECKING:
+    from pretok.jobs.dry_run import Estimate
+    from pretok.tokenizer.api import Tokenizer
+
+COLOURS = (153, 223, 157, 218, 189, 229)  # pale backgrounds
+SHOWN_TOKENS = 500  # at each end of a long document
+NOTES = {
+    "empty": "empty",
+    "bad": f"bad (listed in {SKIPPED})",
+    "repaired": "with a lone surrogate replaced",
+    "sliced": "sliced",
+    "spells_special": "with a special token spelled out as text (see allowed_special)",
+    "truncated": "truncated",
+    "untrained": "with nothing to train on",
+}
+
+
+def table(rows: Sequence[Sequence[Any]]) -> str:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _splits_and_records(manifest: Manifest, names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        split = manifest.splits[name]
+        size = metric(sum(file.bytes for shard in split.shards for file in shard.files), "B")
+        counts = (
+            plural(split.documents, "document"),
+            plural(split.tokens, "token"),
+            plural(len(split.shards), "shard"),
+        )
+        yield f"{printable(name)}: {', '.join(counts)}, {size}"
+    notes = "".join(
+        f", {manifest.counts[name]:,} {note}" for name, note in NOTES.items() if manifest.counts.get(name)
+    )
+    yield f"{plural(manifest.counts['read'], 'record')} read{notes}"
+
+
+def summary(folder: Folder, manifest: Manifest, seconds: float | None) -> str:
+    """`seconds` is None if there was nothing to do."""
+    name = printable(str(folder))
+    outcome = (
+        f"{name} is already complete; nothing to do."
+        if seconds is None
+        else f"Wrote {name} in {duration(seconds)}."
+    )
+    local = isinstance(folder, LocalFolder)
+    # A trainer would not expand a leading ~, and would take a leading - for a flag.
+    path = "FOLDER" if not local else folder.name if folder.name[0].isalnum() else folder.url
+    usage = formats.BY_NAME[manifest.format].usage(path, manifest)
+    copying = [] if local else ["To train on it, copy it to a local FOLDER."]
+    return "\n".join([outcome, *_splits_and_records(manifest, manifest.splits), *copying, usage])
+
+
+def dry_run(estimate: "Estimate") -> str:
+    lines = [
+        f"Dry run: nothing was written. From {metric(estimate.sampled_bytes, 'B')} of text, expect about:",
+        f"tokens     {estimate.tokens:,.0f}",
+        f"documents  {estimate.documents:,.0f}",
+        f"shards     {estimate.shards:,}",
+        f"disk       {metric(estimate.disk, 'B')}, and up to {metric(estimate.peak_disk, 'B')} while running",
+        f"time       {duration(estimate.seconds)} with {plural(estimate.workers, 'worker')}",
+    ]
+    caution = [] if estimate.is_whole else ["Some input does not tell its size, so these may be far too low."]
+    return "\n".join(lines + caution)
+
+
+def statistics(folder: Folder, manifest: Manifest, only_split: str | None = None) -> dict[str, Any]:
+    splits = {}
+    for name in [only_split] if only_split else manifest.splits:
+        corpus, split = Corpus(folder, manifest, name), manifest.splits[name]
+        counts, shortest, longest = np.zeros(64, np.int64), split.tokens, 0
+        for lengths in corpus.lengths():
+            counts += np.bincount(np.frexp(lengths)[1], minlength=64)
+            shortest, longest = min(shortest, int(lengths.min())), max(longest, int(lengths.max()))
+        powers = range(shortest.bit_length(), longest.bit_length() + 1) if longest else ()
+        splits[name] = {
+            "documents": split.documents,
+            "tokens": split.tokens,
+            "shards": len(split.shards),
+            "bytes": sum(file.bytes for shard in split.shards for file in shard.files),
+            "shortest": shortest,
+            "longest": longest,
+            "histogram": [{"from": 1 << n - 1, "to": (1 << n) - 1, "documents": int(counts[n])} for n in powers],
+        }
+    tokens = sum(split.tokens for split in manifest.splits.values())
+    facts = {name: getattr(manifest, name) for name in ("format", "dtype", "bos_id", "eos_id", "counts")}
+    return facts | {
+        "tokenizer": manifest.tokenizer["name"],
+        "bytes_per_token": manifest.counts["text_bytes"] / tokens,
+        "splits": splits,
+    }
+
+
+def inspection(manifest: Manifest, facts: dict[str, Any]) -> str:
+    heading = "{format} shards of {dtype}; tokenizer {tokenizer}; bos: {bos_id}; eos: {eos_id}".format(**facts)
+    lines = [
+        printable(heading.replace(": None", ": none")),
+        *_splits_and_records(manifest, facts["splits"]),
+        f"{facts['bytes_per_token']:.2f} bytes of text per token",
+    ]
+    for name, split in facts["splits"].items():
+        if bins := split["histogram"]:
+            tallest = max(each["documents"] for each in bins)
+            lines.append(
+                f"\nTokens in a document of {printable(name)}, from {split['shortest']:,} to {split['longest']:,}:"
+            )
+            for each in bins:
+                label, bar = "{from:,}-{to:,}".format(**each), "#" * -(-40 * each["documents"] // tallest)
+                lines.append(f"{label:>19}  {each['documents']:>11,}  {bar}".rstrip())
+    return "\n".join(lines)
+
+
+def shown(token: bytes) -> str:
+    return printable(token.decode(errors="backslashreplace"))
+
+
+def coloured(tokens: Sequence[bytes]) -> str:
+    """Tokens side by side, each on a colour of its own where the output is a terminal."""
+    return "".join(click.style(shown(token), fg=16, bg=COLOURS[n % len(COLOURS)]) for n, token in enumerate(tokens))
+
+
+def token_by_token(tokenizer: "Tokenizer", ids: Any, mask: Any = None, shorten: bool = False) -> str:
+    """With `shorten`, a long text is shown by its two ends."""
+    if not shorten or len(ids) <= 2 * SHOWN_TOKENS:
+        return "\n".join([*_token_lines(tokenizer, ids, mask), plural(len(ids), "token")])
+    first, last = (
+        _token_lines(tokenizer, ids[end], None if mask is None else mask[end])
+        for end in (slice(SHOWN_TOKENS), slice(-SHOWN_TOKENS, None))
+    )
+    gap = f"... {plural(len(ids) - 2 * SHOWN_TOKENS, 'token')} not shown; --json gives every id ..."
+    return "\n".join([*first, gap, *last, plural(len(ids), "token")])
+
+
+def _token_lines(tokenizer: "Tokenizer", ids: Any, mask: Any) -> list[str]:
+    tokens = tokenizer.decode_tokens(ids)
+    marks = [""] * len(tokens) if mask is None else ["trained  " if trained else "masked   " for trained in mask]
+    rows = (
+        f'{id_:>8}  {mark}"{shown(token)}"' for id_, token, mark in zip(ids.tolist(), tokens, marks, strict=True)
+    )
+    return [coloured(tokens), *rows]
+
+
+def merge_trace(tokenizer: "Tokenizer", text: str) -> Iterator[str]:
+    """Each piece of a text, from single bytes to its tokens, one merge a line."""
+    for steps in tokenizer.trace(text):
+        yield f'"{shown(b"".join(steps[0]))}"'
+        yield from (f"    {' | '.join(map(shown, parts))}" for parts in steps)
+
+
+def preset_table() -> str:
+    from pretok.tokenizer.presets import ALIASES, PRESETS
+
+    rows: list[list[Any]] = [["preset", "size", "dtype", "bos", "eos", "vocabulary"]]
+    for name, preset in PRESETS.items():
+        names, rules, ranks = preset.special_tokens, preset.rules, preset.ranks
+        ids = names if isinstance(names, dict) else {token: (ranks or 0) + n for n, token in enumerate(names)}
+        size = max(ids.values()) + 1
+        bos, eos = (
+            f"{token} {ids[token] if ranks else ''}".strip() if token else "none"
+            for token in (rules.bos, rules.eos)
+        )
+        label = ", ".join([name, *(alias for alias, target in ALIASES.items() if target == name)])
+        dtype = formats.BY_NAME["npy"].dtype(size) if ranks else "uint32"
+        rows.append(
+            [
+                label,
+                size if ranks else "about 158k",
+                dtype,
+                bos if rules.adds_bos or not rules.bos else f"({bos})",
+                eos,
+                preset.origin,
+            ]
+        )
+    return table(rows) + "\nA bos in parentheses is added only with bos: true."

@@ -1,0 +1,1 @@
+"""Where calls run: in local worker processes, or on Ray."""

@@ -1,0 +1,170 @@
+"""Worker processes on this machine.
+
+They are forked from a new interpreter that has done nothing but import, and talk over sockets.
+Unlike multiprocessing's, they need neither a caller that is safe to fork nor an importable
+`__main__`, so a plain script or a notebook can start them. Each has two lanes, so that it goes on
+encoding while a shard waits for the disk or the network.
+"""
+
+import contextlib
+import os
+import pickle
+import queue
+import socket
+import subprocess
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from pretok import interpreters
+from pretok.executors.scheduler import ATTEMPTS, Executor, Result, WorkerDied, waits
+
+# One process for each core: the libraries within need no threads of their own, and forking is safe without.
+ONE_THREAD = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+}
+LANES = COMPUTING, WAITING = range(2)
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)  # whatever default timeout the caller's program has set
+    return pair
+
+
+class _Parent:
+    """The interpreter that forks and ends workers. If it dies, they do."""
+
+    def __init__(self) -> None:
+        self.channel, theirs = _socket_pair()
+        self.has_answered = False
+        with theirs:
+            self.process = subprocess.Popen(
+                interpreters.command("pretok.executors.worker", "serve"),
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,  # Whatever a library prints is no result.
+                env=os.environ | ONE_THREAD,
+                start_new_session=True,  # Ctrl-C is for the driver alone.
+            )
+
+    def ask(self, pid: int, lanes: list[int]) -> int | None:
+        """See `worker.serve`. None if the parent is gone."""
+        try:
+            socket.send_fds(self.channel, [b"%d" % pid], lanes)
+            answer, self.has_answered = int(self.channel.recv(32)), True
+            return answer
+        except (OSError, ValueError):
+            self.end()
+            return None
+
+    def stop_importing(self) -> None:
+        if not self.has_answered:
+            self.process.kill()
+
+    def end(self) -> None:
+        self.stop_importing()
+        with contextlib.suppress(OSError), self.channel:
+            self.channel.shutdown(socket.SHUT_RDWR)  # A process that the caller has forked may hold a copy.
+        self.process.wait()
+
+
+class _Worker:
+    def __init__(self, parent: _Parent, job: bytes) -> None:
+        self.parent, self.code = parent, 0
+        (first, theirs), (second, also_theirs) = _socket_pair(), _socket_pair()
+        with first, second:
+            with theirs, also_theirs:
+                self.pid = parent.ask(0, [theirs.fileno(), also_theirs.fileno()])
+            with contextlib.suppress(OSError):  # Then the first call fails too.
+                first.sendall(job)
+            self.lanes = [first.makefile("rwb"), second.makefile("rwb")]
+
+    def call(self, lane: int, request: bytes) -> Any:
+        self.lanes[lane].write(request)
+        self.lanes[lane].flush()
+        return pickle.load(self.lanes[lane])
+
+    def end(self) -> int:
+        """Its exit code, or its parent's if that went first."""
+        if pid := self.pid:
+            self.pid, self.code = None, self.parent.ask(pid, []) or 0
+        for lane in self.lanes:
+            with contextlib.suppress(OSError, ValueError):
+                lane.close()
+        return self.code or self.parent.process.returncode or 0
+
+
+class Processes(Executor):
+    """A thread for each lane of each worker hands it calls, and replaces the worker if it dies."""
+
+    def __init__(self, workers: int) -> None:
+        self.workers, self._job = workers, b""
+        self._lock = threading.Lock()  # for the parent and the workers
+        self._parent = _Parent()  # It imports while the driver plans.
+        self._alive: dict[int, _Worker] = {}
+        self._calls = [queue.SimpleQueue[tuple[Future[Any], bytes] | None]() for _ in LANES]
+        self._threads: list[list[threading.Thread]] = [[] for _ in LANES]
+        self._open: list[set[Future[Any]]] = [set() for _ in LANES]
+
+    def start(self, job: Any) -> None:
+        self._job = pickle.dumps(pickle.dumps(job))  # A worker takes all the bytes before it works on any.
+
+    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        lane = WAITING if waits(function) else COMPUTING
+        self._open[lane].add(future)
+        self._calls[lane].put((future, pickle.dumps((function, arguments))))
+        if len(threads := self._threads[lane]) < min(self.workers, len(self._open[lane])):
+            threads.append(threading.Thread(target=self._attend, args=(len(threads), lane), daemon=True))
+            threads[-1].start()
+        return future
+
+    def _worker(self, number: int) -> _Worker:
+        if number not in self._alive:
+            if self._parent.process.poll() is not None:
+                self._parent.end()
+                self._parent = _Parent()
+            self._alive[number] = _Worker(self._parent, self._job)
+        return self._alive[number]
+
+    def _attend(self, number: int, lane: int) -> None:
+        for future, request in iter(self._calls[lane].get, None):
+            result, error, worker = None, None, None
+            # A call that waits outlasts one that keeps killing their worker, so that the error names the right one.
+            for _ in range(ATTEMPTS * (2 if lane == WAITING else 1)):
+                try:
+                    with self._lock:
+                        if future not in self._open[lane]:
+                            break
+                        worker = self._worker(number)
+                    result, error = worker.call(lane, request)
+                    break
+                except Exception as failure:  # Whatever went wrong, the future must end.
+                    with self._lock:
+                        if worker and self._alive.get(number) is worker:
+                            del self._alive[number]
+                        code = worker.end() if worker else 0
+                    error = WorkerDied(f"signal {-code}" if code < 0 else f"exit code {code}" if code else failure)
+            self._open[lane].discard(future)
+            future.set_exception(error) if error else future.set_result(result)
+
+    def abandon(self) -> None:
+        self._open = [set() for _ in LANES]
+        self._parent.stop_importing()  # A thread that waits for it holds the lock.
+        with self._lock:
+            self._parent.end()
+            while self._alive:
+                self._alive.popitem()[1].end()
+
+    def close(self) -> None:
+        self.abandon()
+        for calls, threads in zip(self._calls, self._threads, strict=True):
+            for _ in threads:
+                calls.put(None)
+            for thread in threads:
+                thread.join()

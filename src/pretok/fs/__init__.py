@@ -1,0 +1,1 @@
+"""Folders, local or behind a URL; checksummed writes; locks; and the cache."""

@@ -1,0 +1,1 @@
+"""An output on disk: its manifest, its formats, and reading it."""

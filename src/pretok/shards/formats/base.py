@@ -1,0 +1,111 @@
+"""What a format must do."""
+
+import os
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pretok.documents import Documents
+from pretok.errors import PretokError
+from pretok.fs.folders import Folder
+from pretok.shards.manifest import MANIFEST, Manifest, Plan, Shard, Split
+
+Contents = Mapping[str, NDArray[np.uint8]]  # a shard's files, by path
+
+
+class Chunk(NamedTuple):
+    """Whole documents as they lie in a shard, with nothing copied."""
+
+    ids: NDArray[Any]
+    ends: NDArray[Any]
+    labels: NDArray[Any] | None  # a byte mask, or Arrow's labels
+
+    def mask(self, start: int, stop: int) -> NDArray[np.uint8] | None:
+        if self.labels is None:
+            return None
+        labels = self.labels[start:stop]
+        return labels if labels.itemsize == 1 else (labels >= 0).view(np.uint8)
+
+    def documents(self) -> Documents:
+        return Documents(self.ids, np.append(0, self.ends), self.mask(0, len(self.ids)))
+
+
+def misdescribed(shard: Shard, plan: Plan, cause: str) -> PretokError:
+    return PretokError(
+        f"{shard.path}: not the {plan.format} shard of {plan.dtype} that {MANIFEST} describes ({cause})"
+    )
+
+
+def shell_word(text: str) -> str:
+    """Quote text for a shell, with nothing in it that a terminal would act on."""
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"
+
+
+class Format(ABC):
+    suffix: str  # of the file with the ids
+    other_names: tuple[str, ...] = ()  # all the paths that `other_files` may give
+    holds_mask = True  # whether its trainers read a loss mask
+    is_globbed = True  # whether they take every file with the suffix for a shard
+    delimiter_first = False  # whether one id before each document is the default
+
+    def dtype(self, vocab_size: int) -> Any:
+        return "uint16" if vocab_size <= 1 << 16 else "uint32"
+
+    def suffixes(self, loss_mask: bool) -> list[str]:
+        """Those of all the files of a shard."""
+        return [self.suffix]
+
+    @abstractmethod
+    def disk_bytes(self, tokens: float, documents: float, plan: Plan) -> float:
+        """About how much room so many tokens and documents take."""
+
+    def objection(self, plan: Plan) -> str | None:
+        """Why this format's trainer would misread or reject such an output."""
+        return None
+
+    @abstractmethod
+    def write(self, folder: Folder, stem: str, batches: Iterable[Documents], tokens: int, plan: Plan) -> Shard:
+        """Write a shard, whose bytes must not depend on how its documents are batched."""
+
+    def check(self, shard: Shard, plan: Plan) -> None:
+        """Refuse an entry of a manifest that cannot be a shard of this format."""
+        stem = shard.path.removesuffix(self.suffix)
+        if {file.path for file in shard.files} != {stem + suffix for suffix in self.suffixes(plan.loss_mask)}:
+            raise misdescribed(shard, plan, "it has other files")
+
+    @abstractmethod
+    def parse(self, contents: Contents, shard: Shard, plan: Plan) -> list[Chunk]:
+        """Raises a ValueError, LookupError or OSError if the contents are something else."""
+
+    def read(self, contents: Contents, shard: Shard, plan: Plan) -> list[Chunk]:
+        self.check(shard, plan)
+        try:
+            chunks = self.parse(contents, shard, plan)
+        except (ValueError, LookupError, OSError) as error:
+            raise misdescribed(shard, plan, str(error)) from None
+        documents, tokens = sum(len(chunk.ends) for chunk in chunks), sum(len(chunk.ids) for chunk in chunks)
+        if (documents, tokens) != (shard.documents, shard.tokens):
+            raise misdescribed(shard, plan, f"it has {documents} documents and {tokens} tokens")
+        return chunks
+
+    def lengths(self, folder: Folder, shard: Shard, plan: Plan) -> Iterator[NDArray[Any]]:
+        """The lengths of a shard's documents, an array for each chunk."""
+        for chunk in self.read({file.path: folder.map(file.path) for file in shard.files}, shard, plan):
+            yield np.diff(chunk.ends, prepend=0)
+
+    def faults(self, contents: Contents, shard: Shard, plan: Plan) -> list[str]:
+        """The paths of files whose headers or tables disagree with the documents."""
+        return []
+
+    def other_files(self, splits: Mapping[str, Split]) -> dict[str, bytes]:
+        return {}
+
+    @abstractmethod
+    def usage(self, folder: str, manifest: Manifest) -> str:
+        """What to paste into the trainer."""

@@ -1,0 +1,195 @@
+"""manifest.json: what an output holds and how it was made. docs/format.md describes each field."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import PureWindowsPath
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from pretok.config import FORMATS
+from pretok.errors import PretokError
+from pretok.fs.folders import PRIVATE, Folder
+from pretok.fs.sinks import Sink
+
+FORMAT_VERSION = 1
+MANIFEST, SKIPPED, PLAN = "manifest.json", "skipped.jsonl", f"{PRIVATE}/plan.json"
+SPLITS = ("train", "validation")
+Positive = Annotated[int, msgspec.Meta(gt=0)]
+Id = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
+COUNTS = ("read", "written", "empty", "bad", "repaired", "sliced", "truncated", "untrained", "text_bytes")
+
+
+class Stored(Struct):
+    path: str
+    bytes: int
+    xxh3_64: str
+
+    @classmethod
+    def of(cls, path: str, sink: Sink) -> "Stored":
+        return cls(path, sink.size, sink.checksum)
+
+
+class Shard(Stored):
+    documents: Positive
+    tokens: Positive
+    sidecars: list[Stored]
+
+    @property
+    def files(self) -> list[Stored]:
+        return [self, *self.sidecars]
+
+
+class Split(Struct):
+    documents: int
+    tokens: int
+    shards: list[Shard]
+
+
+def filled(splits: Mapping[str, Split]) -> dict[str, Split]:
+    return {name: split for name, split in splits.items() if split.shards}
+
+
+class InputFile(Struct, omit_defaults=True):
+    name: str
+    size: int
+    stamp: str
+    type: str
+    compression: str | None = None
+    divisible: bool = False
+
+
+class Input(Struct):
+    source: dict[str, Any]  # as in the config
+    commit: str | None
+    files: list[InputFile]
+
+
+class Plan(Struct, kw_only=True):
+    """All that shapes an output. A run writes it first, and goes on only from the same plan."""
+
+    format_version: int
+    format: str
+    dtype: Literal["uint16", "uint32", "int32"]
+    bos_id: Id | None  # the id before each document
+    eos_id: Id | None  # and the one after it
+    loss_mask: bool
+    settings: dict[str, Any]
+    tokenizer: dict[str, Any]
+    inputs: list[Input]
+
+
+class Manifest(Plan, kw_only=True):
+    versions: dict[str, str]
+    counts: dict[str, int]
+    text_digest: str
+    cut_at_max_tokens: bool
+    splits: dict[str, Split]
+    other_files: list[Stored]
+
+    def files(self) -> Iterator[Stored]:
+        for split in self.splits.values():
+            for shard in split.shards:
+                yield from shard.files
+        yield from self.other_files
+
+
+class _Slicing(Struct):
+    max_run: Positive | None
+
+
+class _Tokenizer(Struct):
+    """What pretok reads of `Plan.tokenizer`. The plan keeps a dict, so that a resume compares all of it."""
+
+    name: str
+    config: dict[str, Any]
+    hub_id: str | None
+    bos_id: Id | None
+    eos_id: Id | None
+    adds_bos: bool
+    vocabulary_sha256: str
+    pattern: Any
+    vocab_size: Positive
+    special_tokens: dict[str, Id]
+    slicing: _Slicing
+
+
+class _Settings(Struct):
+    """Likewise for `Plan.settings`."""
+
+    shard_tokens: Positive
+    bos: bool | None
+    eos: bool | None
+    max_tokens: Positive | None
+    validation: float
+    shuffle: bool
+    seed: int | None
+    chat: dict[str, Any] | None
+
+
+class _Parts(Struct):
+    tokenizer: _Tokenizer
+    settings: _Settings
+
+
+class _Version(Struct):
+    """What a manifest of any version has."""
+
+    format_version: int
+    versions: dict[str, Any] = {}
+
+
+def to_json(value: Any) -> bytes:
+    # msgspec's own JSON refuses the lone surrogates that stand for a file name's undecodable bytes.
+    return json.dumps(msgspec.to_builtins(value), indent=1).encode() + b"\n"
+
+
+def from_json(data: bytes, kind: type[Any]) -> Any:
+    """Raises a ValueError that names the part that is missing or mistyped."""
+    try:
+        given = json.loads(data)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if isinstance(value := msgspec.convert(given, kind), Plan):
+        msgspec.convert(given, _Parts)
+    return value
+
+
+def is_output(folder: Folder) -> bool:
+    """Whether pretok writes to this folder, or has."""
+    if folder.size(PLAN) is not None:
+        return True
+    try:
+        return "pretok" in from_json(folder.read(MANIFEST), _Version).versions
+    except (OSError, ValueError):
+        return False
+
+
+def read_manifest(folder: Folder) -> Manifest:
+    try:
+        data = folder.read(MANIFEST)
+        if (version := from_json(data, _Version).format_version) > FORMAT_VERSION:
+            raise PretokError(f"{folder} has format_version {version}, which is newer than this pretok; upgrade it")
+        manifest: Manifest = from_json(data, Manifest)
+    except (FileNotFoundError, NotADirectoryError):
+        if folder.size(PLAN) is not None:
+            raise PretokError(f"{folder} is unfinished: run the same command again to complete it") from None
+        raise PretokError(f"{folder} has no {MANIFEST}: it is unfinished, or not an output of pretok") from None
+    except (OSError, ValueError) as error:
+        raise PretokError(f"cannot read {folder}/{MANIFEST}: {error}") from None
+    if manifest.format not in FORMATS:
+        raise PretokError(f"{folder}/{MANIFEST} names the unknown format {manifest.format!r}")
+    if missing := [name for name in COUNTS if name not in manifest.counts]:
+        raise PretokError(f"{folder}/{MANIFEST} is damaged: its counts lack {missing[0]!r}")
+    if not filled(manifest.splits) or manifest.splits.keys() - set(SPLITS):
+        raise PretokError(f"{folder}/{MANIFEST} is damaged: it has no shards, or an unknown split")
+    for name, split in manifest.splits.items():
+        sums = sum(shard.documents for shard in split.shards), sum(shard.tokens for shard in split.shards)
+        if sums != (split.documents, split.tokens):
+            raise PretokError(f"{folder}/{MANIFEST} is damaged: the shards of {name} do not add up to its totals")
+    for file in manifest.files():
+        path = PureWindowsPath(file.path)  # which knows both kinds of slash
+        if path.anchor or ".." in path.parts or not file.path.isprintable():
+            raise PretokError(f"{folder}/{MANIFEST} names {file.path!r}, a path that leaves the folder")
+    return manifest

@@ -1,0 +1,222 @@
+"""Arrow files, and the record batches that they and Parquet give."""
+
+import functools
+import io
+import mmap
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pretok.config import Source
+from pretok.documents import Texts, from_arrow, holds_text, offsets_of, steps
+from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, Records, no_field, two_fields
+from pretok.sources.streams import REMOTE_READ, open_file
+from pretok.tokenizer.chat.messages import matters_beside, with_fields
+
+MOST_ROWS = 1 << 15
+CHAT_ROWS = 512
+VIEW = np.dtype([("length", np.int32), ("rest", "V12")])  # an item of a string_view array
+FILE_MAGIC = b"ARROW1"
+END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def _children(kind: pa.DataType) -> list[str]:
+    return [child.name for child in kind] if pa.types.is_struct(kind) else []
+
+
+def _nests(kind: pa.DataType, path: list[str]) -> bool:
+    return not path or (_children(kind).count(path[0]) == 1 and _nests(kind[path[0]].type, path[1:]))
+
+
+def field_paths(schema: pa.Schema, field: str, chat: bool) -> list[list[str]]:
+    """The names that lead to a field, and for chat those that lead to each field beside it that matters."""
+    path, kind, beside = field.split("."), pa.struct(schema), []
+    if len(path) > 1 and field in schema.names:
+        if _nests(kind, path):
+            raise BadFile(two_fields(field))
+        path = [field]
+    for depth, name in enumerate(path):
+        if name not in (names := _children(kind)):
+            raise BadFile(no_field(field, names or schema.names))
+        others = [other for other in names if chat and other != name and matters_beside(other)]
+        for each in (name, *others):
+            if names.count(each) > 1:
+                raise BadFile(f"several fields are named {each!r}")
+        beside += [[*path[:depth], other] for other in others]
+        kind = kind[name].type
+    listed = hasattr(kind, "value_field")
+    if chat and not (listed or holds_text(kind) or isinstance(kind, pa.JsonType)):
+        raise BadFile(f"{field!r} holds {kind}, not lists of messages")
+    if not chat and not holds_text(kind):
+        raise BadFile(
+            f"{field!r} holds {kind}, not text" + ("; for conversations, set `chat: true`" if listed else "")
+        )
+    return [path, *beside]
+
+
+def wanted_columns(schema: pa.Schema, field: str, chat: bool) -> list[str]:
+    """The columns that `to_batches` needs, with dots between nested names."""
+    return [".".join(path) for path in field_paths(schema, field, chat)]
+
+
+def to_batches(tables: Iterable[tuple[pa.RecordBatch, float]], field: str, chat: bool) -> Iterator[Records]:
+    """Batches of at most BATCH_BYTES, from record batches and the stored bytes of each."""
+    done, schema = 0, None
+    for table, stored in tables:
+        if table.schema != schema:
+            paths = field_paths(schema := table.schema, field, chat)
+        columns = [_column(table, path) for path in paths]
+        rows, names = CHAT_ROWS if chat else MOST_ROWS, [path[-1] for path in paths[1:]]
+        for start in range(0, len(table), rows):
+            some = [column.slice(start, rows) for column in columns]
+            for values in _conversations(some, names) if chat else _texts(some[0]):
+                places = range(done + 1, (done := done + len(values)) + 1)
+                yield Records(values, places, done, stored * len(values) / len(table))
+
+
+def _column(table: pa.RecordBatch, path: list[str]) -> pa.Array:
+    column = table.column(path[0])
+    for name in path[1:]:
+        column = column.flatten()[column.type.get_field_index(name)]
+    return column
+
+
+def _texts(column: pa.Array) -> Iterator[Texts]:
+    """The text of a dictionary or a view has to be copied, so it is measured first and copied a batch at a time."""
+    if pa.types.is_dictionary(column.type) or column.type in (pa.string_view(), pa.binary_view()):
+        ranges = steps(offsets_of(_lengths(column)), BATCH_BYTES)
+        return (Texts.from_arrow(column[first:last]) for first, last in ranges)
+    return Texts.from_arrow(column).steps(BATCH_BYTES)
+
+
+def _lengths(column: pa.Array) -> NDArray[Any]:
+    """The bytes of text in each row. For a null, it may be any number that is not negative."""
+    if pa.types.is_dictionary(column.type):
+        indices = from_arrow(column.indices.cast(pa.int64()), np.int64)
+        return np.append(_lengths(column.dictionary), 0).take(indices, mode="clip")
+    if len(column) and column.type in (pa.string_view(), pa.binary_view()):
+        return from_arrow(column, VIEW)["length"].clip(0)
+    return Texts.from_arrow(column).lengths
+
+
+def _conversations(columns: list[pa.Array], names: list[str]) -> Iterator[list[Any]]:
+    """From the column of messages and the named ones beside it. Rows are halved until they fit in a batch."""
+    if (half := len(columns[0]) // 2) and sum(column.nbytes for column in columns) > BATCH_BYTES:
+        yield from _conversations([column[:half] for column in columns], names)
+        yield from _conversations([column[half:] for column in columns], names)
+        return
+    messages, *beside = (_decode_json(column.to_pylist(), column.type) for column in columns)
+    if beside:
+        rows = zip(messages, *beside, strict=True)
+        messages = [with_fields(first, list(zip(names, rest, strict=True))) for first, *rest in rows]
+    yield messages
+
+
+def _holds_json(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.JsonType) or any(_holds_json(kind.field(n).type) for n in range(kind.num_fields))
+
+
+def _decode_json(values: list[Any], kind: pa.DataType) -> list[Any]:
+    """`datasets` gives the JSON type to any part of a record whose shape varies, and Arrow leaves it as text."""
+
+    def decode(value: Any, kind: pa.DataType) -> Any:
+        if value is None:
+            return None
+        if isinstance(kind, pa.JsonType):
+            return msgspec.json.decode(value)
+        if pa.types.is_struct(kind):
+            return {name: decode(item, kind[name].type) for name, item in value.items()}
+        return [decode(item, kind.value_type) for item in value] if hasattr(kind, "value_field") else value
+
+    return [decode(value, kind) for value in values] if _holds_json(kind) else values
+
+
+class _ArrowFile:
+    """The record batches of a local IPC file or stream, by number. A worker asks for them in order."""
+
+    def __init__(self, file: File) -> None:
+        with open(file.url, "rb") as opened:
+            self.memory = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+        self.buffer = pa.py_buffer(self.memory)
+        self.is_stream = self.memory[: len(FILE_MAGIC)] != FILE_MAGIC
+        self.reader = (pa.ipc.open_stream if self.is_stream else pa.ipc.open_file)(self.buffer)
+        self.number, self.batch = -1, None
+        if not self.is_stream:
+            self.count = self.reader.num_record_batches
+            return
+        stream, self.count = pa.BufferReader(self.buffer), 0
+        for message in pa.ipc.MessageReader.open_stream(stream):
+            self.count += message.type == "record batch"
+            self.release()
+        _check_stream_end(self.memory[-len(END_OF_STREAM) :], file.size - stream.tell())
+
+    def get(self, number: int) -> pa.RecordBatch:
+        if self.is_stream and number < self.number:
+            self.reader, self.number = pa.ipc.open_stream(self.buffer), -1
+        while self.number != number:
+            self.release()
+            self.batch = self.reader.read_next_batch() if self.is_stream else self.reader.get_batch(number)
+            self.number = self.number + 1 if self.is_stream else number
+        return self.batch
+
+    def release(self) -> None:
+        """Pages that have been read would otherwise count as this process's memory."""
+        if hasattr(self.memory, "madvise"):
+            self.memory.madvise(mmap.MADV_DONTNEED)
+
+
+_arrow_file = functools.lru_cache(maxsize=1)(_ArrowFile)
+
+
+def _check_stream_end(last_bytes: bytes, unread: int) -> None:
+    if last_bytes != END_OF_STREAM:  # Arrow itself takes a stream that is cut between batches for a shorter one.
+        raise BadFile("the Arrow stream has no end marker: it is cut short, or its writer was never closed")
+    if unread:
+        raise BadFile(f"corrupt: {unread} bytes follow the end of the Arrow stream")
+
+
+def read_arrow(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
+    file, field = extent.file, str(source.field)
+
+    def checked(table: pa.RecordBatch) -> pa.RecordBatch:
+        """Offsets come straight from the file, and the kernels trust them."""
+        columns = table.select(list({path[0]: None for path in field_paths(table.schema, field, chat)}))
+        columns.validate()
+        return columns
+
+    def local() -> Iterator[tuple[pa.RecordBatch, float]]:
+        with open_file(file):
+            arrow = _arrow_file(file)
+            field_paths(arrow.reader.schema, field, chat)
+            # The extent takes its share of the batches, and of the rows of a batch that it shares.
+            start, stop = extent.start * arrow.count, extent.end * arrow.count
+            for number in range(start // file.size, -(-stop // file.size)):
+                table = arrow.get(number)
+                first, last = (min(max(at - number * file.size, 0), file.size) for at in (start, stop))
+                rows = table[len(table) * first // file.size : len(table) * last // file.size]
+                yield checked(rows), (last - first) / arrow.count
+            arrow.release()
+
+    def remote() -> Iterator[tuple[pa.RecordBatch, float]]:
+        with open_file(file) as unbuffered:
+            opened = io.BufferedReader(unbuffered, REMOTE_READ)
+            is_stream = opened.read(len(FILE_MAGIC)) != FILE_MAGIC
+            opened.seek(0)
+            if not is_stream:
+                reader = pa.ipc.open_file(opened)
+                count = reader.num_record_batches
+                yield from ((checked(reader.get_batch(number)), file.size / count) for number in range(count))
+                return
+            yield from ((checked(table), table.nbytes) for table in pa.ipc.open_stream(opened))
+            unread = file.size - opened.tell()
+            opened.seek(file.size - len(END_OF_STREAM))
+            _check_stream_end(opened.read(), unread)
+
+    for batch in to_batches(remote() if file.is_remote else local(), field, chat):
+        yield batch
+        if not file.is_remote:  # One record batch may be most of the file.
+            _arrow_file(file).release()

@@ -1,0 +1,198 @@
+"""CSV and TSV. Python's reader is used because it reports a quote that never closes; Arrow's drops the rest."""
+
+import csv
+import io
+import itertools
+import logging
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pretok.config import Source
+from pretok.documents import Texts
+from pretok.errors import printable
+from pretok.sources import files
+from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, too_large
+from pretok.sources.streams import TextStream, split_at, split_records
+
+log = logging.getLogger(__name__)
+HEADER_WITHIN = 20  # lines
+UNQUOTED = "if quotes are ordinary text in this file, set `quoted` to false"
+JOINED = f"a quote joins lines that each look like a row; {UNQUOTED}, or else true"
+EXCEL_SEPARATOR = re.compile(r'"?sep=([^\r\n])"?[,;\s]*', re.IGNORECASE)  # a first line that names the delimiter
+
+
+class Header(NamedTuple):
+    above: int  # lines
+    delimiter: str
+    spaced: bool  # whether a space follows each delimiter
+    column: int  # of the field
+
+
+class Row(NamedTuple):
+    start: int  # its lines, as a slice
+    stop: int
+    cells: list[str]
+
+    @property
+    def width(self) -> int:
+        """Without the empty cells at its end, with which spreadsheets pad a title."""
+        return max((at for at, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
+
+
+def read_delimited(extent: Extent, source: Source, _: bool) -> Iterator[Records]:
+    blocks = TextStream(extent, source.encoding)
+    lines = _Lines(blocks)
+    csv.field_size_limit(files.MAX_DOCUMENT_BYTES)
+    texts: list[bytes] = []
+    places: list[int] = []
+    bad: dict[int, str] = {}
+    done = size = 0
+    problem = None
+    try:
+        rest = iter(lines)
+        head = list(itertools.islice(rest, HEADER_WITHIN))
+        above, delimiter, spaced, column = _find_header(head, source, extent)
+        reader = csv.reader(
+            itertools.chain(head[above:], rest),
+            delimiter=delimiter,
+            skipinitialspace=spaced,
+            quoting=csv.QUOTE_NONE if source.quoted is False else csv.QUOTE_MINIMAL,
+            strict=True,
+        )
+        done = above
+        width = len(names := next(reader))
+        doubting = delimiter == "\t" and width > 1 and source.quoted is None
+        if doubting and reader.line_num > 1 and _may_be_rows(names):
+            raise BadFile(JOINED, done + 1)
+        done += reader.line_num
+        for row in reader:
+            if doubting and above + reader.line_num > done + 1 and _may_be_rows(row):
+                problem = BadFile(JOINED, done + 1)
+                break
+            # Spreadsheets save an empty row as a row of separators.
+            if any(row) and not (len(row) == 1 < width and row[0].isspace()):
+                if len(row) < width and above + reader.line_num == lines.unended:
+                    problem = BadFile("the file ends within a row: it is cut short", done + 1)
+                    break
+                if len(row) < width or any(row[width:]):
+                    bad[len(texts)] = (
+                        f"{len(row)} cells where the header has {width}; text that holds"
+                        f" {delimiter!r} or a line break must be quoted, or `separator` is another character"
+                    )
+                texts.append(b"" if len(texts) in bad else row[column].encode("utf-8", "surrogateescape"))
+                places.append(done + 1)
+                size += len(texts[-1]) + 64
+            done = above + reader.line_num
+            if size >= BATCH_BYTES:
+                yield Records(Texts.from_bytes(texts), places, done, blocks.take_stored(), "line", bad)
+                texts, places, bad, size = [], [], {}, 0
+    except OverflowError:
+        problem = too_large(done + 1)
+    except csv.Error as error:
+        quoting = BadFile(f"a quote is not closed, or not doubled within a cell ({error}); {UNQUOTED}", done + 1)
+        problem = too_large(done + 1) if "limit" in str(error) else quoting
+    yield Records(Texts.from_bytes(texts), places, done, blocks.take_stored(), "line", bad)
+    if problem:
+        raise problem
+
+
+def _may_be_rows(cells: list[str]) -> bool:
+    """Many programs write TSV with no quoting. Then a text that starts with a quote swallows the next rows."""
+    return all(line.count("\t") == len(cells) - 1 for line in "\t".join(cells).split("\n"))
+
+
+class _Lines:
+    """Bytes that are not UTF-8 pass through, to be reported with their record."""
+
+    def __init__(self, blocks: TextStream) -> None:
+        self.blocks = blocks
+        self.unended = 0  # the number of the last line, if that has no line end
+
+    def __iter__(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(self._lists())
+
+    def _lists(self) -> Iterator[list[str]]:
+        def split(data: bytes) -> list[bytes]:
+            return split_at(data, max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)))
+
+        count = 0
+        for (chunk,), _ in split_records(self.blocks, split):
+            lines = io.StringIO(chunk.decode("utf-8", "surrogateescape"), newline="").readlines()
+            count += len(lines)
+            self.unended = 0 if chunk.endswith((b"\n", b"\r")) else count
+            yield lines
+
+
+def _find_header(lines: list[str], source: Source, extent: Extent) -> Header:
+    """The first row that names the field. Only titles may be above it."""
+    field, usual = str(source.field), "\t" if extent.file.type == "tsv" else ","
+    if len(source.separator or usual) != 1:
+        raise BadFile("the `separator` of a CSV or TSV file is one character")
+    declared = EXCEL_SEPARATOR.fullmatch("".join(lines[:1]))
+    if declared:
+        lines = ["\n", *lines[1:]]
+    delimiters = source.separator or (declared[1] if declared else usual + ",;\t|")
+    readings = {delimiter: list(_rows(lines, delimiter, source)) for delimiter in delimiters}
+    candidates = [
+        (row, delimiter, columns)
+        for delimiter, rows in readings.items()
+        for row in rows
+        if (columns := _columns_named(field, row.cells))
+    ]
+    if not candidates:
+        first = next((line for line in lines if line.strip()), "")
+        if "\0" in first or "\udcff" in first:
+            raise BadFile("not UTF-8; if the file is UTF-16, say so with `encoding`", 1)
+        names = max((rows[0].cells for rows in readings.values() if rows), key=len, default=[])
+        raise BadFile(f"the header has {no_field(field, names)}")
+
+    header, delimiter, columns = min(candidates, key=lambda candidate: candidate[0].start)
+    if rival := _table_above(header, columns[0], delimiter, readings):
+        raise BadFile(
+            f"the header has {no_field(field, rival.cells)}, or remove what is above line {header.start + 1}"
+        )
+    if len(columns) > 1:
+        raise BadFile(f"the header has {len(columns)} columns named {field!r}", header.start + 1)
+    if readings[delimiter][0] is not header:
+        name = printable(extent.file.name)
+        log.warning("%s: the header is on line %d; the lines above it are not read.", name, header.start + 1)
+    texts = "".join(lines[header.start : header.stop]), next(filter(str.strip, lines[header.stop :]), "")
+    in_header, in_row = (text.partition(delimiter)[2][:1] for text in texts)
+    return Header(header.start, delimiter, in_header == " " and in_row in (" ", '"'), columns[0])
+
+
+def _rows(lines: list[str], delimiter: str, source: Source) -> Iterator[Row]:
+    """The rows that are not empty, read leniently: the delimiter may be the wrong one."""
+    reader = csv.reader(
+        (line[:BATCH_BYTES] for line in lines),
+        delimiter=delimiter,
+        skipinitialspace=delimiter != " ",
+        quoting=csv.QUOTE_NONE if source.quoted is False else csv.QUOTE_MINIMAL,
+    )
+    start = 0
+    for cells in reader:
+        if (row := Row(start, start := reader.line_num, cells)).width:
+            yield row
+
+
+def _columns_named(field: str, cells: list[str]) -> list[int]:
+    def plain(name: str) -> list[str]:
+        return name.strip('"').casefold().split()
+
+    alike = [at for at, cell in enumerate(cells) if len(cell) < len(field) + 100 and plain(cell) == plain(field)]
+    return [at for at in alike if cells[at] == field] or alike
+
+
+def _table_above(header: Row, column: int, delimiter: str, readings: dict[str, list[Row]]) -> Row | None:
+    """The row that may be the true header, if the one that names the field may be data that happens to."""
+    above = [row for row in readings[delimiter] if row.start < header.start]
+    for row in above:
+        adjoins = row.stop == header.start and row.width > max(column, 1)
+        if row.width >= header.width or adjoins:
+            return above[0]
+    for rows in readings.values() if above else ():  # By another delimiter, the row may be part of a table too.
+        holder = [row for row in rows if row.start <= header.start < row.stop]
+        if holder and rows[0].start < header.start and rows[0].width >= holder[0].width > 1:
+            return rows[0]
+    return None

@@ -1,0 +1,220 @@
+"""JSON Lines, and a JSON array of records."""
+
+import functools
+import itertools
+import json
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from pretok.config import Source
+from pretok.documents import Texts, repair
+from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, not_utf8, too_large, two_fields
+from pretok.sources.readers.json_array import array_items
+from pretok.sources.streams import TextStream, split_at, split_records
+from pretok.tokenizer.chat.messages import Conversation, matters_beside, with_fields
+
+MOST_RECORDS = 1024  # in a batch of records that come one at a time
+LINES_AT_ONCE = 1024  # few enough that their objects stay in the processor's cache
+JSON_NAMES = {dict: "an object", list: "a list", bool: "true or false", int: "a number", float: "a number"}
+
+
+def field_of(record: Any, field: str, chat: bool) -> Any:
+    """A record's value, with None for a null on the way to it. A ValueError says what is wrong."""
+    if not isinstance(record, dict):
+        raise ValueError(f"the record is {_kind(record)}, not an object")
+    path = field.split(".")
+    if len(path) > 1 and field in record:
+        nested: Any = record
+        for name in path:
+            nested = nested.get(name) if isinstance(nested, dict) else None
+        if nested is None:
+            path = [field]
+        elif record[field] is not None:
+            raise ValueError(two_fields(field))
+    value: Any = record
+    beside = []
+    for name in path:
+        if value is None:
+            break
+        if not isinstance(value, dict) or name not in value:
+            raise ValueError(no_field(field, list(value if isinstance(value, dict) else record)))
+        if chat and len(value) > 1:
+            beside += [(key, value[key]) for key in filter(matters_beside, value) if key != name]
+        value = value[name]
+    if isinstance(value, bytes):
+        value = value.decode()
+    if not (chat or isinstance(value, str | None)):
+        hint = "; for conversations, set `chat: true`" if isinstance(value, list) else ""
+        raise ValueError(f"{field!r} is {_kind(value)}, not text{hint}")
+    return with_fields(value, beside) if beside else value
+
+
+def _kind(value: Any) -> str:
+    return "null" if value is None else JSON_NAMES.get(type(value), type(value).__name__)
+
+
+def batch_of(
+    records: Iterable[Any], get: Callable[[Any], Any], chat: bool, batch: Records, most_bytes: float = math.inf
+) -> Records:
+    """Fill a batch with the value of each record, one at a time, noting the bad and the repaired."""
+    values = []
+    for index, record in enumerate(records):
+        try:
+            value = get(record)
+            try:
+                data = msgspec.json.encode(value, enc_hook=repr) if chat else (value or "").encode()
+            except UnicodeEncodeError:
+                mended = json.loads(text := repair(json.dumps(value, ensure_ascii=False, default=repr)))
+                value = Conversation(*mended) if isinstance(value, Conversation) else mended
+                data = (text if chat else mended).encode()
+                batch.repaired.append(index)
+        except ValueError as error:
+            batch.bad[index], value, data = str(error), None, b""
+        values.append(value if chat else data)
+        if (most_bytes := most_bytes - len(data)) <= 0:
+            break
+    batch.values = values if chat else Texts.from_bytes(values)
+    return batch
+
+
+def record_batches(records: Iterator[Any], field: str, chat: bool, unit: str = "row") -> Iterator[Records]:
+    """Batches of about BATCH_BYTES at most. Of each record, only the value is kept in memory."""
+    get, done = functools.partial(field_of, field=field, chat=chat), 0
+    while True:
+        batch = batch_of(
+            itertools.islice(records, MOST_RECORDS), get, chat, Records(None, (), 0, 0, unit), BATCH_BYTES
+        )
+        if not len(batch.values):
+            return
+        batch.places = range(done + 1, (done := done + len(batch.values)) + 1)
+        batch.end = done
+        yield batch
+
+
+def _text_decoder(field: str) -> tuple[Any, Callable[[Any], Any]]:
+    """A decoder that skips other fields, and what takes the text from its result."""
+    shape: Any = str | None
+    names = field.split(".")
+    for depth, name in reversed(list(enumerate(names))):
+        # A key with the dots in it fails here, so that `field_of` decides.
+        dotted = [("dotted", None, None)] if len(names) > 1 and not depth else []
+        rename = {"value": name, "dotted": field}
+        shape = msgspec.defstruct("Record", [("value", shape), *dotted], rename=rename, gc=False)
+    return msgspec.json.Decoder(shape), operator.attrgetter(".".join(["value"] * len(names)))
+
+
+@functools.cache
+def _line_readers(field: str, chat: bool) -> tuple[Any, Callable[[Any], Any], Callable[[bytes], Any]]:
+    """A fast decoder, what takes the value from its result, and a lenient reader."""
+    whole = msgspec.json.Decoder(), functools.partial(field_of, field=field, chat=True)
+    decoder, value_of = whole if chat else _text_decoder(field)
+
+    def lenient(line: bytes) -> Any:
+        try:
+            return value_of(decoder.decode(line))
+        except (ValueError, RecursionError):
+            pass  # Python's json takes NaN and lone surrogates, as it writes them, and explains the rest.
+        try:
+            return field_of(json.loads(line.decode().lstrip("\ufeff")), field, chat)
+        except UnicodeDecodeError as error:
+            raise ValueError(not_utf8(error)) from None
+        except RecursionError:
+            raise ValueError("invalid JSON (nested too deeply)") from None
+        except json.JSONDecodeError as error:
+            hint = "each record must be on one line that ends in a line feed"
+            if b"\0" in line[:4]:
+                hint = "if the file is UTF-16, say so with `encoding`"
+            raise ValueError(f"invalid JSON ({error.msg}, column {error.colno}); {hint}") from None
+
+    return decoder, value_of, lenient
+
+
+def read_json(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
+    blocks = TextStream(extent, source.encoding, lambda data: data.find(b"\n") + 1)
+    if extent.file.type == "json":  # Only the start of the file tells lines from an array.
+        whole = TextStream(Extent(extent.file), source.encoding)
+        rest = itertools.dropwhile(lambda block: not block.strip(), whole)
+        if re.match(rb"\s*\[", head := next(rest, b"")):
+            items = array_items(itertools.chain([head], rest))
+            return iter(()) if extent.start else _read_array(items, whole, str(source.field), chat)
+    return _read_lines(blocks, str(source.field), chat)
+
+
+def _read_lines(blocks: TextStream, field: str, chat: bool) -> Iterator[Records]:
+    decoder, value_of, lenient = _line_readers(field, chat)
+    done = 0
+    try:
+        for (text,), ended in split_records(blocks, lambda data: split_at(data, data.rfind(b"\n"))):
+            if not ended and _is_cut_short(text):
+                raise BadFile("the file ends within a record: it is cut short", done + 1)
+            batch = Records(None, (), done, blocks.take_stored(), "line")
+            try:
+                records = map(value_of, itertools.chain.from_iterable(_decode_lines(text, decoder)))
+                batch.values = list(records) if chat else Texts.from_bytes(map(str.encode, records))
+                batch.end += len(batch.values)
+                batch.places = range(done + 1, batch.end + 1)
+            except (ValueError, TypeError, RecursionError):  # a blank line, a null, or something bad
+                lines = text.removesuffix(b"\n").split(b"\n")
+                batch.end += len(lines)
+                batch.places = [place for place, line in enumerate(lines, done + 1) if line.strip()]
+                batch_of(list(filter(bytes.strip, lines)), _remembering_causes(lenient), chat, batch)
+            done = batch.end
+            yield batch
+    except OverflowError:
+        raise too_large(done + 1) from None
+
+
+def _remembering_causes(read: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
+    """Explaining a bad line is slow, and a small compressed file can repeat one millions of times."""
+    causes: dict[bytes, str] = {}
+
+    def remembering(line: bytes) -> Any:
+        if line not in causes:
+            try:
+                return read(line)
+            except ValueError as error:
+                causes[line] = str(error)
+        raise ValueError(causes[line])
+
+    return remembering
+
+
+def _decode_lines(text: bytes, decoder: Any) -> Iterator[list[Any]]:
+    """The records of lines that are one record each. Anything else is a ValueError.
+
+    msgspec takes any whitespace between records. But no JSON value holds a `}` and then a `{`, so where
+    lines meet in that way and there are as many records as lines, each line is a record.
+    """
+    data = np.frombuffer(text, np.uint8)
+    breaks = np.flatnonzero(data[:-1] == ord("\n"))
+    before = data[breaks - 1 - (data[breaks - 1] == ord("\r"))]
+    if (before != ord("}")).any() or (data[breaks + 1] != ord("{")).any():
+        raise ValueError
+    edges = np.r_[0, breaks, len(data)]
+    for first in range(0, len(edges) - 1, LINES_AT_ONCE):
+        some = edges[first : first + LINES_AT_ONCE + 1]
+        if len(records := decoder.decode_lines(data.data[some[0] : some[-1]])) != len(some) - 1:
+            raise ValueError
+        yield records
+
+
+def _is_cut_short(line: bytes) -> bool:
+    """Whether a file's last line, which has no line end, is the start of a record and not all of it."""
+    text = line.decode(errors="replace").strip()
+    try:
+        json.JSONDecoder(strict=False).raw_decode(text)
+    except (ValueError, RecursionError):
+        return text.startswith(("{", "\0"))  # A download may have had its room set aside, as zeros.
+    return False
+
+
+def _read_array(items: Iterator[Any], blocks: TextStream, field: str, chat: bool) -> Iterator[Records]:
+    for batch in record_batches(items, field, chat, "item"):
+        batch.stored = blocks.take_stored()
+        yield batch

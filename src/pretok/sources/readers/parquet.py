@@ -1,0 +1,181 @@
+"""Parquet, in steady batches, however its rows differ in size."""
+
+import contextlib
+import functools
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from pretok.config import Source
+from pretok.documents import Texts
+from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, Records
+from pretok.sources.readers.columnar import MOST_ROWS, to_batches, wanted_columns
+from pretok.sources.readers.parquet_pages import byte_range, (
+    DELTA,
+    DELTA_LENGTH,
+    DICTIONARY,
+    LARGEST_PAGE,
+    PLAIN,
+    LightCopy,
+    can_lighten,
+    pages_of,
+)
+from pretok.sources.streams import open_file
+
+FEW_ROWS = 8  # read at a time where nothing tells how large they are
+LARGEST_READ = 16 << 20  # Rows that may take more than this are read a few at a time.
+Sized = tuple[pa.RecordBatch, float]  # with the bytes of the file that it accounts for
+_last_footer: dict[File, tuple[Any, list[int]]] = {}
+
+
+class _HugePage(Exception):
+    pass
+
+
+def _footer(file: File, opened: Any) -> tuple[Any, list[int]]:
+    """A Parquet file's metadata, and roughly where each row group starts."""
+    import pyarrow.parquet as pq
+
+    if not (footer := _last_footer.get(file)):
+        metadata = pq.read_metadata(opened)
+        if any("dictionary<" in str(kind) for kind in metadata.schema.to_arrow_schema().types):
+            # With the schema that Arrow stored, each batch would bring a copy of the whole dictionary.
+            metadata.write_metadata_file(sink := pa.BufferOutputStream())
+            data = sink.getvalue().to_pybytes().replace(b"ARROW:schema", b"ARROW:unused")
+            metadata = pq.read_metadata(pa.BufferReader(data))
+        sizes = [metadata.row_group(group).total_byte_size + 1 for group in range(metadata.num_row_groups)]
+        total = sum(sizes) or 1
+        footer = metadata, [before * file.size // total for before in itertools.accumulate(sizes, initial=0)]
+        _last_footer.clear()
+        _last_footer[file] = footer
+    return footer
+
+
+def read_parquet(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
+    file, field = extent.file, str(source.field)
+
+    def tables() -> Iterator[Sized]:
+        with open_file(file) as opened:
+            metadata, starts = _footer(file, opened)
+            reader = _Reader(file, opened, metadata, wanted_columns(metadata.schema.to_arrow_schema(), field, chat))
+            groups = [group for group, start in enumerate(starts[:-1]) if extent.start <= start < extent.end]
+            if file.is_remote:
+                chunks = (metadata.row_group(group).column(leaf) for group in groups for leaf in reader.leaves)
+                opened.will_read(map(byte_range, chunks), len(reader.leaves))
+            for group in groups:
+                left = rows = metadata.row_group(group).num_rows
+                for table in reader.read(group) if rows else ():
+                    left -= len(table)
+                    yield table, (starts[group + 1] - starts[group]) * len(table) / rows
+                if left:
+                    raise BadFile(f"corrupt: row group {group} gave {rows - left} of its {rows} rows")
+
+    return to_batches(_joined(tables()), field, chat)
+
+
+def _joined(tables: Iterable[Sized]) -> Iterator[Sized]:
+    """Small record batches, of one row group or several, joined into ones that are worth encoding."""
+    pending: list[pa.RecordBatch] = []
+    size, rows, stored = 0, 0, 0.0
+    for table, share in tables:
+        pending.append(table)
+        size, rows, stored = size + table.get_total_buffer_size(), rows + len(table), stored + share
+        if size >= BATCH_BYTES // 2 or rows >= MOST_ROWS:
+            yield pa.concat_batches(pending) if len(pending) > 1 else table, stored
+            pending, size, rows, stored = [], 0, 0, 0.0
+    if pending:
+        yield pa.concat_batches(pending), stored
+
+
+class _Reader:
+    """Reads some columns of a file's row groups. The headers of their pages tell how many rows are safe to read."""
+
+    def __init__(self, file: File, opened: Any, metadata: Any, columns: list[str]) -> None:
+        import pyarrow.parquet as pq
+
+        self.size, self.opened, self.metadata, self.columns = file.size, opened, metadata, columns
+        self.open = functools.partial(
+            pq.ParquetFile,
+            metadata=metadata,
+            buffer_size=BATCH_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+        self.source = opened if file.is_remote else pa.OSFile(file.url)
+        self.parquet = self.open(self.source)
+        prefixes = tuple(f"{name}." for name in columns)
+        self.leaves = [n for n, column in enumerate(metadata.schema) if f"{column.path}.".startswith(prefixes)]
+
+    def read(self, group: int) -> Iterator[pa.RecordBatch]:
+        done = 0
+        try:
+            borders = heapq.merge(*(self._borders(group, leaf) for leaf in self.leaves))
+            tables = self.parquet.iter_batches(FEW_ROWS, [group], self.columns, use_threads=False)
+            for border in itertools.chain(borders, [self.metadata.row_group(group).num_rows]):
+                while done < border:
+                    self.parquet.reader.set_batch_size(min(border - done, MOST_ROWS))
+                    if (table := next(tables, None)) is None:
+                        return
+                    done += len(table)
+                    yield table
+        except _HugePage:
+            yield from self._read_lightened(group, done)
+
+    def _borders(self, group: int, leaf: int) -> Iterator[int]:
+        """Rows at which a read must end, to keep one column's share of it small."""
+        rows, column = self.metadata.row_group(group).num_rows, self.metadata.schema.column(leaf)
+        chunk = self.metadata.row_group(group).column(leaf)
+        if chunk.physical_type != "BYTE_ARRAY":
+            return
+        if column.max_repetition_level:  # In a list, pages count items and not rows.
+            may_be_huge = 2 * chunk.total_uncompressed_size > LARGEST_PAGE
+            if may_be_huge and any(can_lighten(page, chunk) for page in pages_of(self.opened, chunk)):
+                raise _HugePage
+            yield from range(FEW_ROWS, rows, FEW_ROWS)
+            return
+        row = size = longest = 0
+        for page in pages_of(self.opened, chunk):
+            if can_lighten(page, chunk):
+                raise _HugePage
+            if page.kind == DICTIONARY:
+                longest = page.size
+                # Looking for the longest value pays where so loose a bound would make for many tiny reads.
+                if rows * longest > 16 * LARGEST_READ and page.values > 2048:
+                    longest = self._longest(group, column.path)
+                continue
+            # A page may give one value again and again: the dictionary's longest, or one of its own.
+            is_flat = page.encoding in (PLAIN, DELTA_LENGTH)
+            most = page.size if is_flat else page.values * (page.size if page.encoding == DELTA else longest)
+            if size and size + most > BATCH_BYTES:
+                yield row
+                size = 0
+            if most > LARGEST_READ:
+                # Within a large flat page only the average is known, so reads stay far below the limit.
+                step = max(FEW_ROWS, page.values * (LARGEST_READ // 1024 if is_flat else LARGEST_READ) // most)
+                yield from range(row + step, row + page.values, step)
+            row, size = row + page.values, size + most
+
+    def _longest(self, group: int, path: str) -> int:
+        """The bytes of the longest value in a column's dictionary."""
+        coded = self.open(self.source, read_dictionary=[path])
+        column = next(coded.iter_batches(1, [group], [path], use_threads=False)).column(0)
+        while pa.types.is_struct(column.type):
+            column = column.field(0)
+        if not pa.types.is_dictionary(column.type):
+            return LARGEST_READ
+        return int(Texts.from_arrow(column.dictionary).lengths.max(initial=1))
+
+    def _read_lightened(self, group: int, done: int) -> Iterator[pa.RecordBatch]:
+        """The rest of a row group that has a page too large for memory."""
+        with contextlib.closing(LightCopy(self.size)) as copy:
+            for leaf in self.leaves:
+                copy.add(
+                    self.opened, self.metadata.row_group(group).column(leaf), self.metadata.schema.column(leaf)
+                )
+            for table in self.open(copy.file).iter_batches(FEW_ROWS, [group], self.columns, use_threads=False):
+                table, done = table[min(done, len(table)) :], max(0, done - len(table))
+                if len(table):
+                    yield copy.restored(table)
