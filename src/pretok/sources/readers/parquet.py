@@ -13,13 +13,14 @@ from pretok.config import Source
 from pretok.documents import Texts
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, Records
 from pretok.sources.readers.columnar import MOST_ROWS, to_batches, wanted_columns
-from pretok.sources.readers.parquet_pages import byte_range, (
+from pretok.sources.readers.parquet_pages import (
     DELTA,
     DELTA_LENGTH,
     DICTIONARY,
     LARGEST_PAGE,
     PLAIN,
     LightCopy,
+    byte_range,
     can_lighten,
     pages_of,
 )
