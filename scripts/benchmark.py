@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import calls, growth, jobs
+from bench import calls, growth, jobs, models
 from bench.measuring import Bench
 
 SECTIONS = {
@@ -17,7 +17,9 @@ SECTIONS = {
     "inputs": jobs.file_types,
     "small": jobs.small_things,
     "outputs": jobs.outputs,
-    "hf": jobs.hugging_face,
+    "model-batches": models.batches,
+    "model-runs": models.runs,
+    "model-loading": models.loading,
     "chat": calls.chat,
     "batches": calls.batches,
     "strings": calls.strings,
@@ -52,6 +54,9 @@ def main():
     parser.add_argument("corpus", type=Path, help="a folder of Parquet files with a `text` column")
     parser.add_argument("sections", nargs="*", help=f"from {', '.join(SECTIONS)}; by default all but ray")
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument(
+        "--models", nargs="+", default=models.OPEN, help="Hugging Face tokenizers: folders or Hub ids"
+    )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="write the first section's times here, as SVG")
     options = parser.parse_args()
@@ -62,7 +67,7 @@ def main():
     print("| Job | pretok | Beside | Its figure | Ratio |\n|---|---|---|---|---|")
     # Beside the corpus, because the system's temporary folder may be in memory.
     with tempfile.TemporaryDirectory(dir=options.corpus.resolve().parent) as scratch:
-        bench = Bench(corpus, Path(scratch), options.workers, options.repeats)
+        bench = Bench(corpus, Path(scratch), options.workers, options.repeats, options.models)
         bench.run("max_tokens=1M", f"input={corpus[0]}")()  # Compiles, if that is still to do.
         for name in options.sections or list(SECTIONS)[:-1]:
             SECTIONS[name](bench)

@@ -9,12 +9,12 @@ import tiktoken
 
 import pretok
 from bench import inputs, peers
-from bench.measuring import timed
+from bench.measuring import FAST_PEERS, fastest, timed
 
 
 def fresh(name="cl100k_base"):
     tokenizer = pretok.load_tokenizer(name)
-    tokenizer.decode(tokenizer.encode("a"))
+    tokenizer.encode("a")
     return tokenizer
 
 
@@ -33,20 +33,24 @@ def batches(bench):
         def lists(arrays=arrays):  # New strings each time: one that has been encoded keeps its UTF-8.
             return [array.to_pylist() for array in arrays]
 
-        def their_lists():
+        def gigatoken_lists():
             tokenizer = gigatoken.Tokenizer.from_tiktoken(vocabulary, pretokenizer="cl100k")
             return timed(each, lambda texts: tokenizer.encode_batch(texts, parallel=False), lists())
 
-        contenders = {
-            "Arrow": lambda arrays=arrays: timed(each, fresh().encode_batch, arrays),
-            "their Arrow": lambda arrays=arrays: timed(each, peers.gigatoken_encoder(vocabulary), arrays),
-            "lists": lambda: timed(each, fresh().encode_batch, lists()),
-            "their lists": their_lists,
+        on_arrow = {
+            "pretok": lambda arrays=arrays: timed(each, fresh().encode_batch, arrays),
+            "gigatoken": lambda arrays=arrays: timed(each, peers.gigatoken_encoder(vocabulary), arrays),
+            "fastokens": lambda arrays=arrays: timed(each, peers.fastokens_encoder(vocabulary), arrays),
         }
-        seconds = bench.medians(contenders)
-        for kind in ("Arrow", "lists"):
+        on_lists = {
+            "pretok": lambda: timed(each, fresh().encode_batch, lists()),
+            "gigatoken": gigatoken_lists,
+            "fastokens": lambda: timed(each, peers.fastokens_encoder(vocabulary), lists()),
+        }
+        for kind, contenders in {"Arrow": on_arrow, "lists": on_lists}.items():
+            seconds = bench.medians(contenders)
             bench.report(
-                f"`encode_batch`, {path.stem}, {kind}", seconds[kind], "gigatoken", seconds[f"their {kind}"], size
+                f"`encode_batch`, {path.stem}, {kind}", seconds["pretok"], *fastest(seconds, FAST_PEERS), size
             )
 
 
@@ -54,11 +58,13 @@ def strings(bench):
     texts = [text for path in bench.corpus for text in inputs.head([path], 5_000_000)]
     short = [text[start : start + 100] for text in texts for start in range(0, len(text) - 100, 100)]
     encoding, ids = tiktoken.get_encoding("cl100k_base"), fresh().encode_batch(texts).values.to_numpy()
+    decoder = fresh()
+    decoder.decode(ids[:9])
     listed = ids.tolist()  # tiktoken's faster input
     contenders = {
         "encode": lambda: timed(each, fresh().encode, short) / len(short),
         "their encode": lambda: timed(each, encoding.encode_ordinary, short) / len(short),
-        "decode": lambda: timed(fresh().decode, ids),
+        "decode": lambda: timed(decoder.decode, ids),
         "their decode": lambda: timed(encoding.decode, listed),
     }
     seconds = bench.medians(contenders)

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 import pretok
 from bench import inputs
-from bench.measuring import PRETOK, peak_memory
+from bench.measuring import FAST_PEERS, PRETOK, fastest, peak_memory
 from pretok.config import FORMATS
+from pretok.tokenizer.reference import slices
 
 
 def differences(bench, peer, tokenizer):
@@ -25,12 +26,18 @@ def differences(bench, peer, tokenizer):
         )
     )
     triples = zip(pretok.open(bench.scratch / "out"), theirs, inputs.texts(bench.corpus), strict=True)
-    return sum(not np.array_equal(a[:-1], b[:-1]) and len(tokenizer.slices(text)) == 1 for a, b, text in triples)
+    differing = (text for ours, theirs, text in triples if not np.array_equal(ours[:-1], theirs[:-1]))
+    return sum(len(list(slices(text, tokenizer.max_run))) == 1 for text in differing)
 
 
 def main_job(bench):
     vocabulary, size = inputs.vocabulary(bench), inputs.text_bytes(*bench.corpus)
-    peers = {"gigatoken": "gigatoken pool", "tiktoken": "tiktoken pool", "floor": "read and write only"}
+    peers = {
+        "gigatoken": "gigatoken pool",
+        "fastokens": "fastokens pool",
+        "tiktoken": "tiktoken pool",
+        "floor": "read and write only",
+    }
     contenders = {"pretok": bench.run()} | {name: bench.peer(name, vocabulary) for name in peers}
     memory = {name: f"{peak_memory(measure) / 1e6:.0f} MB" for name, measure in contenders.items()}
     seconds = bench.medians(contenders)
@@ -38,7 +45,7 @@ def main_job(bench):
         bench.report(f"`pretok run`, {size / 1e6:.0f} MB of Parquet", seconds["pretok"], label, seconds[name])
     for name, label in peers.items():
         bench.note("its largest process", memory["pretok"], label, memory[name])
-    for name in ("gigatoken", "tiktoken"):
+    for name in ("gigatoken", "fastokens", "tiktoken"):
         count = differences(bench, name, pretok.load_tokenizer("cl100k_base"))
         bench.note("documents whose ids differ from pretok's", "", peers[name], str(count))
         if name == "tiktoken" and count:
@@ -47,10 +54,10 @@ def main_job(bench):
 
 def corpora(bench):
     for path in bench.corpus:
-        peer = bench.peer("gigatoken", inputs.vocabulary(bench), [path])
-        seconds = bench.medians({"ours": bench.run(f"input={path}"), "theirs": peer})
+        pools = {f"{name} pool": bench.peer(name, inputs.vocabulary(bench), [path]) for name in FAST_PEERS}
+        seconds = bench.medians({"ours": bench.run(f"input={path}")} | pools)
         what = f"`pretok run`, {path.stem}, {inputs.text_bytes(path) / 1e6:.0f} MB"
-        bench.report(what, seconds["ours"], "gigatoken pool", seconds["theirs"])
+        bench.report(what, seconds["ours"], *fastest(seconds, pools))
 
 
 def against_the_default(bench, label, variants):
@@ -101,21 +108,6 @@ def outputs(bench):
     variants = {f"`format={name}`": [f"format={name}"] for name in FORMATS[1:]}
     variants |= {f"`{setting}`": [setting] for setting in ("validation=0.01", "shuffle=true")}
     against_the_default(bench, "`npy`", variants)
-
-
-def hugging_face(bench):
-    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    tokenizer = pretok.load_tokenizer({"hf": model})
-    (definition := bench.scratch / "tokenizer.json").write_bytes(tokenizer.backend.definition)
-    contenders = {"ours": bench.run(f"tokenizer={{hf: {model}}}"), "theirs": bench.peer("tokenizers", definition)}
-    seconds = bench.medians(contenders, min(3, bench.repeats))
-    bench.report("`hf:` SmolLM2", seconds["ours"], "tokenizers pool", seconds["theirs"])
-    bench.note(
-        "documents whose ids differ from pretok's",
-        "",
-        "tokenizers pool",
-        str(differences(bench, "tokenizers", tokenizer)),
-    )
 
 
 def tools(bench):

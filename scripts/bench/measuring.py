@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 PRETOK = str(Path(sys.executable).with_name("pretok"))
+FAST_PEERS = "gigatoken", "fastokens"
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Bench:
     scratch: Path
     workers: int
     repeats: int
+    models: list[str]
     rows: list = field(default_factory=list)
 
     def medians(self, contenders, repeats=None):
@@ -72,6 +74,11 @@ class Bench:
         script, output = Path(__file__).with_name("peers.py"), self.scratch / name
         arguments = [name, vocabulary, self.workers, output, *(paths or self.corpus)]
         return self.process(sys.executable, script, *arguments, output=output)
+
+
+def fastest(seconds, names):
+    """The best of these contenders, and its time."""
+    return min(((name, seconds[name]) for name in names), key=lambda each: each[1])
 
 
 def timed(function, *arguments):

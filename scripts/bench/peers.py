@@ -2,13 +2,13 @@
 
     python peers.py ENCODER VOCABULARY WORKERS OUTPUT PARQUET...
 
-Each row group becomes a file of ids with an eos after each document, and an index of document
+The vocabulary is cl100k_base as a rank file, or a tokenizer.json. Each row group becomes a file of ids with an eos after each document, and an index of document
 ends. All are synced to disk at the end, as pretok's shards are.
 """
 
 import os
 
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["RAYON_NUM_THREADS"] = "1"
 
 import multiprocessing
 import sys
@@ -41,7 +41,10 @@ def gigatoken_encoder(vocabulary):
     import awkward as ak
     import gigatoken
 
-    tokenizer = gigatoken.Tokenizer.from_tiktoken(vocabulary, pretokenizer="cl100k")
+    if str(vocabulary).endswith(".json"):
+        tokenizer = gigatoken.Tokenizer(vocabulary)
+    else:
+        tokenizer = gigatoken.Tokenizer.from_tiktoken(vocabulary, pretokenizer="cl100k")
 
     def encode(texts):
         data, offsets = text_buffers(texts)  # Arrow's own buffers: no Python strings are made.
@@ -55,16 +58,18 @@ def gigatoken_encoder(vocabulary):
     return encode
 
 
-def tokenizers_encoder(definition):
-    import tokenizers
+def fastokens_encoder(vocabulary):
+    from fastokens._native import Tokenizer
 
-    tokenizers.set_max_threads(1)
-    tokenizer = tokenizers.Tokenizer.from_file(definition).compile()
+    if str(vocabulary).endswith(".json"):
+        tokenizer = Tokenizer.from_file(str(vocabulary))
+    else:
+        tokenizer = Tokenizer.from_tiktoken(str(vocabulary), encoding="cl100k_base")
 
     def encode(texts):
-        encoded = tokenizer.encode_batch(texts.to_pylist(), add_special_tokens=False, encode_special_tokens=True)
-        ids = [np.from_dlpack(each.ids_dlpack) for each in encoded]
-        return np.concatenate(ids, dtype=np.uint32, casting="unsafe"), np.cumsum([0, *map(len, ids)])
+        strings = texts if isinstance(texts, list) else texts.to_pylist()  # It takes nothing else.
+        ids, offsets = tokenizer.encode_batch_flat(strings, split_special_tokens=True)
+        return np.frombuffer(ids, np.uint32), np.frombuffer(offsets, np.int64)
 
     return encode
 
