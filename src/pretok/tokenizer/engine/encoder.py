@@ -11,7 +11,7 @@ from pretok.documents import Documents, Texts
 from pretok.tokenizer.engine import layout
 from pretok.tokenizer.engine.definition import Definition, Library
 from pretok.tokenizer.engine.layout import GROWTH, NO_MARKER, PADDING, STAGED_BYTES, STATE
-from pretok.tokenizer.engine.native import call, entries
+from pretok.tokenizer.engine.native import KERNELS
 from pretok.tokenizer.engine.tables import added_tokens, load_tables
 
 Slicing = tuple[int | None, int | None]  # max_run and max_chunk
@@ -31,7 +31,7 @@ def decode(ids: NDArray[Any], tokens: Texts) -> NDArray[np.uint8]:
     ids, size = np.ascontiguousarray(ids, np.uint32), 8 * len(ids)  # Nearly any text fits at the first try.
     while True:
         text = np.empty(size + PADDING, np.uint8)
-        if (needed := call("decode", ids, tokens.data, tokens.offsets, text)) <= size:
+        if (needed := KERNELS.call("decode", ids, tokens.data, tokens.offsets, text)) <= size:
             return text[:needed]
         size = needed
 
@@ -42,7 +42,7 @@ class Encoder:
     def __init__(
         self, definition: Definition, library: Library, slicing: Slicing, cache_bits: int = layout.CACHE_BITS
     ) -> None:
-        self._encode_short, self._tokens = entries()["encode_short"], added_tokens(definition.steps)
+        self._encode_short, self._tokens = KERNELS.entries["encode_short"], added_tokens(definition.steps)
         self._nfc = functools.lru_cache(1 << 12)(library.nfc)
         # Room for a byte of text. NFC makes it up to three times as long.
         self._growth = GROWTH * (3 if any(step.kind == layout.NFC for step in definition.steps) else 1)
@@ -78,7 +78,7 @@ class Encoder:
         data, start = b"".join(tokens), 0
         self._state["unmerged_bytes"][: len(data)] = np.frombuffer(data, np.uint8)
         for token, id_ in tokens.items():
-            slot = entries()["unmerged_hash"](self._address, token + bytes(PADDING), len(token) + PADDING)
+            slot = KERNELS.entries["unmerged_hash"](self._address, token + bytes(PADDING), len(token) + PADDING)
             while lengths[slot]:
                 slot = (slot + 1) % (1 << bits)
             lengths[slot], starts[slot], ids[slot] = len(token), start, id_
@@ -107,7 +107,7 @@ class Encoder:
             staged = self._staged if longest <= KEPT_BYTES else self._buffers(longest)
             while True:
                 buffers = texts.data, texts.offsets, *staged, notes[done:], ids, offsets[done:], self._scratch
-                finished = call("encode", self._address, *buffers, normalized, *markers)
+                finished = KERNELS.call("encode", self._address, *buffers, normalized, *markers)
                 done += finished
                 if finished == len(texts):
                     break
@@ -127,7 +127,7 @@ class Encoder:
         """Apply NFC in place, and return the new size."""
         edges, text, normalized = np.empty(size + 2, np.int64), staged[:size].tobytes(), bytearray()
         edges[0] = 0
-        count = call("find_unnormalized", self._address, staged[: size + PADDING], edges[1:])
+        count = KERNELS.call("find_unnormalized", self._address, staged[: size + PADDING], edges[1:])
         for first in range(0, count, 1 << 16):
             some = edges[first : min(first + (1 << 16), count) + 1].tolist()
             parts = list(map(text.__getitem__, map(slice, some, some[1:])))

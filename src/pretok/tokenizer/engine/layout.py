@@ -163,5 +163,5 @@ STATE = np.dtype(
     align=True,
 )
 
-State = Any  # a record of STATE, as kernels see it (kernels/memory.py)
+State = Any  # a record of STATE, as kernels see it (compiled/memory.py)
 Array = list[int]  # a buffer, which kernels index like a list of integers

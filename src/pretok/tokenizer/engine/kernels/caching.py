@@ -2,20 +2,8 @@
 
 from typing import Any
 
-from pretok.tokenizer.engine.kernels.intrinsics import (
-    either,
-    fill,
-    fold,
-    hash_eight,
-    inlined,
-    kernel,
-    load,
-    prefetch,
-    same,
-    store,
-    times,
-    top_bits,
-)
+from pretok.compiled.intrinsics import either, inlined, kernel, load, prefetch, same, store, times, top_bits
+from pretok.tokenizer.engine.kernels.lanes import fill, fold, hash_eight
 from pretok.tokenizer.engine.layout import (
     AHEAD,
     ENTRY_COUNT,

@@ -6,7 +6,7 @@ token can cross. SentencePiece has no pattern, so that is the rule for all its c
 costs time and never changes the ids.
 """
 
-from pretok.tokenizer.engine.kernels.intrinsics import (
+from pretok.compiled.intrinsics import (
     between,
     count_ones,
     equal,
@@ -16,6 +16,7 @@ from pretok.tokenizer.engine.kernels.intrinsics import (
     trailing_zeros,
     widen_eight,
 )
+from pretok.compiled.target import processor
 from pretok.tokenizer.engine.layout import (
     ADDED_TOKEN,
     CONTRACTIONS_IN_WORDS,
@@ -27,7 +28,6 @@ from pretok.tokenizer.engine.layout import (
     Array,
     State,
 )
-from pretok.tokenizer.engine.target import processor
 
 STRIDE = 62  # of 64 bytes, the first and the last are only context
 INNER_BITS = (1 << STRIDE) - 1

@@ -1,6 +1,6 @@
 """Decoding: from ids to the bytes that they stand for."""
 
-from pretok.tokenizer.engine.kernels.intrinsics import copy, load, size_of, store
+from pretok.compiled.intrinsics import copy, load, size_of, store
 from pretok.tokenizer.engine.layout import KEY_BYTES, Array
 
 

@@ -1,8 +1,8 @@
 """The loop over windows of staged text, which runs stages 2 to 5 and writes the ids in order."""
 
+from pretok.compiled.intrinsics import inlined, kernel, load, part, size_of, store
 from pretok.tokenizer.engine.kernels.caching import first_miss_like, look_up, look_up_long, remember
 from pretok.tokenizer.engine.kernels.cutting import cut_window
-from pretok.tokenizer.engine.kernels.intrinsics import inlined, kernel, load, part, size_of, store
 from pretok.tokenizer.engine.kernels.merging import (
     merge_long,
     merge_queued,

@@ -1,15 +1,14 @@
 """The kernels that Python calls, as C functions."""
 
-from typing import Any
+from numba import types
 
-from numba import cfunc, types
-
+from pretok.compiled.intrinsics import copy, kernel, part, size_of
+from pretok.compiled.memory import BufferType, StateType
+from pretok.tokenizer.engine import layout
 from pretok.tokenizer.engine.kernels import decoding, encoding, merging, nfc, staging
-from pretok.tokenizer.engine.kernels.intrinsics import OPTIONS, copy, kernel, part, size_of
-from pretok.tokenizer.engine.kernels.memory import BufferType, StateType
 from pretok.tokenizer.engine.layout import DOCUMENT_END, NFC, PADDING, REPLACE, SLICE, STAGED_BYTES, Array, State
 
-STATE, INTEGER = StateType("state"), types.int64
+STATE, INTEGER = StateType("state", layout.STATE), types.int64
 BYTES, IDS, LONGS = BufferType(1), BufferType(4), BufferType(8)
 
 
@@ -124,12 +123,10 @@ def unmerged_hash(state: State, padded: Array) -> int:
     return merging.unmerged_hash(state, padded, 0, size_of(padded) - PADDING)
 
 
-def compile_all() -> dict[str, Any]:
-    signatures: dict[Any, tuple[Any, ...]] = {
-        encode: (STATE, BYTES, LONGS, BYTES, BYTES, BYTES, IDS, LONGS, LONGS, *[INTEGER] * 3),
-        encode_short: (STATE, BYTES, INTEGER, INTEGER),
-        find_unnormalized: (STATE, BYTES, LONGS),
-        unmerged_hash: (STATE, BYTES),
-        decoding.decode: (IDS, BYTES, LONGS, BYTES),
-    }
-    return {entry.__name__: cfunc(INTEGER(*kinds), **OPTIONS)(entry) for entry, kinds in signatures.items()}
+SIGNATURES = {
+    encode: (STATE, BYTES, LONGS, BYTES, BYTES, BYTES, IDS, LONGS, LONGS, *[INTEGER] * 3),
+    encode_short: (STATE, BYTES, INTEGER, INTEGER),
+    find_unnormalized: (STATE, BYTES, LONGS),
+    unmerged_hash: (STATE, BYTES),
+    decoding.decode: (IDS, BYTES, LONGS, BYTES),
+}

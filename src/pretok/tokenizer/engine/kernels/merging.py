@@ -4,17 +4,9 @@ One pretoken's merges wait on each other and on memory, so short pretokens are q
 each round does one merge in every pretoken, with no branch that depends on the text.
 """
 
+from pretok.compiled.intrinsics import inlined, kernel, prefetch, times, top_bits
 from pretok.tokenizer.engine.kernels.caching import key_of
-from pretok.tokenizer.engine.kernels.intrinsics import (
-    fill,
-    fold,
-    inlined,
-    kernel,
-    least,
-    prefetch,
-    times,
-    top_bits,
-)
+from pretok.tokenizer.engine.kernels.lanes import fill, fold, least
 from pretok.tokenizer.engine.kernels.utf8 import code_at
 from pretok.tokenizer.engine.layout import (
     ID_BITS,

@@ -1,6 +1,6 @@
 """Finds the few places in staged text that NFC may change. The tokenizer's own library then normalizes them."""
 
-from pretok.tokenizer.engine.kernels.intrinsics import between, inlined, kernel, size_of, trailing_zeros
+from pretok.compiled.intrinsics import between, inlined, kernel, size_of, trailing_zeros
 from pretok.tokenizer.engine.kernels.utf8 import character_start, code_at
 from pretok.tokenizer.engine.layout import ADDED_TOKEN, ALWAYS_CHANGES, IS_BASE, MAY_COMPOSE, Array, State
 

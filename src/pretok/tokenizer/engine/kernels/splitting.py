@@ -4,7 +4,7 @@ Each function takes the position where a match starts and returns where it ends.
 traits that stand for each, are in splitters.py.
 """
 
-from pretok.tokenizer.engine.kernels.intrinsics import inlined, kernel
+from pretok.compiled.intrinsics import inlined, kernel
 from pretok.tokenizer.engine.kernels.utf8 import after_mark, code_at
 from pretok.tokenizer.engine.layout import (
     ADDED_TOKEN,

@@ -4,7 +4,7 @@ A step reads `size` bytes of `text` and writes to `target`. It returns the new s
 nothing to change. That is the usual case, and costs no copy.
 """
 
-from pretok.tokenizer.engine.kernels.intrinsics import (
+from pretok.compiled.intrinsics import (
     between,
     copy,
     count_ones,

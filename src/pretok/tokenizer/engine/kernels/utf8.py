@@ -1,6 +1,6 @@
 """Characters and marks in staged text."""
 
-from pretok.tokenizer.engine.kernels.intrinsics import between, count_ones, equal, inlined, kernel, trailing_zeros
+from pretok.compiled.intrinsics import between, count_ones, equal, inlined, kernel, trailing_zeros
 from pretok.tokenizer.engine.layout import ADDED_TOKEN, DOCUMENT_END, SLICE_END, Array
 
 

@@ -1,14 +1,23 @@
-"""Makes one object file of all the kernels. It runs in a process of its own, which native.py starts."""
+"""Makes one object file of a module's kernels. It runs in a process of its own, which native.py starts."""
+
+import importlib
+import json
 
 import llvmlite.binding as llvm
+from numba import cfunc, types
 
-from pretok.tokenizer.engine.kernels.entries import compile_all
-from pretok.tokenizer.engine.target import target_machine
+from pretok.compiled.intrinsics import OPTIONS
+from pretok.compiled.memory import BufferType
+from pretok.compiled.target import target_machine
 
 
 def main() -> None:
+    """Read the module's name from standard input. Print the number of each entry's C arguments, and the code."""
+    signatures, counts = importlib.import_module(input()).SIGNATURES, {}
     machine, module = target_machine(), llvm.parse_assembly("")
-    for name, function in compile_all().items():
+    for entry, kinds in signatures.items():
+        name, function = entry.__name__, cfunc(types.int64(*kinds), **OPTIONS)(entry)
+        counts[name] = sum(2 if isinstance(kind, BufferType) else 1 for kind in kinds)
         part = llvm.parse_assembly(function.inspect_llvm())
         part.get_function(function.native_name).name = f"pretok_{name}"
         module.link_in(part)
@@ -20,4 +29,4 @@ def main() -> None:
     builder.getModulePassManager().run(module, builder)
     needed = [each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]
     assert not needed, f"the kernels must run without Numba, but call {needed}"
-    print(f"object code: {bytes(machine.emit_object(module)).hex()}.")
+    print(f"object code: {(json.dumps(counts).encode() + bytes(1) + machine.emit_object(module)).hex()}.")

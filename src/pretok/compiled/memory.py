@@ -24,10 +24,8 @@ from numba.extending import (
     type_callable,
 )
 
-from pretok.tokenizer.engine.layout import STATE
-
 BYTE, LONG = ir.IntType(8), ir.IntType(64)
-FIELDS: Any = STATE.fields
+Array = list[int]  # a buffer, which kernels index like a list of integers
 
 
 class BufferType(types.Type):
@@ -39,7 +37,11 @@ class BufferType(types.Type):
 
 
 class StateType(types.Type):
-    """The address of a record of STATE. Its arrays are buffers, and its scalars are read as int64."""
+    """The address of a record of a NumPy dtype. Its arrays are buffers, and its scalars are read as int64."""
+
+    def __init__(self, name: str, dtype: Any) -> None:
+        self.fields = dtype.fields
+        super().__init__(name)
 
 
 register_model(StateType)(models.OpaqueModel)
@@ -101,13 +103,13 @@ class _TypeAttributes(AttributeTemplate):
     key = StateType
 
     def generic_resolve(self, state: StateType, name: str) -> Any:
-        field = STATE[name]
+        field, _ = state.fields[name]
         return BufferType(field.base.itemsize) if field.shape else types.int64
 
 
 @lower_getattr_generic(StateType)
 def _field(context: Any, builder: Any, kind: StateType, state: Any, name: str) -> Any:
-    field, offset = FIELDS[name]
+    field, offset = kind.fields[name]
     data = builder.gep(state, [LONG(offset)], inbounds=True)
     if field.shape:
         return cgutils.pack_struct(builder, [data, LONG(field.shape[0])])
