@@ -6,7 +6,7 @@ import json
 import llvmlite.binding as llvm
 from numba import cfunc, types
 
-from pretok.compiled.intrinsics import OPTIONS
+from pretok.compiled.intrinsics import OPTIONS, SEPARATE
 from pretok.compiled.memory import BufferType
 from pretok.compiled.target import target_machine
 
@@ -25,6 +25,8 @@ def main() -> None:
     for function in module.functions:
         if not function.is_declaration and not function.name.startswith("pretok_"):
             function.linkage = "internal"
+            if any(f"{len(name)}{name}B" in function.name for name in SEPARATE):  # as Numba mangles a name
+                function.add_function_attribute("noinline")
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     builder.getModulePassManager().run(module, builder)
     needed = [each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]

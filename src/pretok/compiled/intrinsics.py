@@ -14,10 +14,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 BIT, BYTE, WORD, LONG = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 FOUR_LONGS = ir.VectorType(LONG, 4)
 OPTIONS = {"error_model": "numpy", "_nrt": False}  # kernels neither raise nor allocate
+SEPARATE: set[str] = set()
 
 
 def kernel(function: Function) -> Function:
     return cast(Function, njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function))
+
+
+def separate(function: Function) -> Function:
+    """A kernel that is never inlined, so that its loop has the registers to itself and shows in a profile."""
+    SEPARATE.add(function.__name__)
+    return kernel(function)
 
 
 def inlined(function: Function) -> Function:

@@ -2,7 +2,17 @@
 
 from typing import Any
 
-from pretok.compiled.intrinsics import either, inlined, kernel, load, prefetch, same, store, times, top_bits
+from pretok.compiled.intrinsics import (
+    either,
+    inlined,
+    load,
+    prefetch,
+    same,
+    separate,
+    store,
+    times,
+    top_bits,
+)
 from pretok.tokenizer.engine.kernels.lanes import fill, fold, hash_eight
 from pretok.tokenizer.engine.layout import (
     AHEAD,
@@ -43,7 +53,7 @@ def _locate(state: State, text: Array, first: int, cache_bits: int) -> None:
     hash_eight(state.entries, first, state.keys, at, cache_bits, ENTRY_WORDS)
 
 
-@kernel
+@separate
 def look_up(state: State, text: Array, spans: int) -> int:
     """Write the ids of known spans to `state.hits`, list the others, and return how many those are.
 

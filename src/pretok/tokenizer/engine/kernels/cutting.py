@@ -11,7 +11,7 @@ from pretok.compiled.intrinsics import (
     count_ones,
     equal,
     inlined,
-    kernel,
+    separate,
     store_set_bits,
     trailing_zeros,
     widen_eight,
@@ -42,12 +42,11 @@ def _carried(earlier: int, distance: int) -> int:
 
 
 @inlined
-def _safe_cuts(state: State, text: Array, at: int, after_space: int) -> tuple[int, int]:
+def _safe_cuts(state: State, text: Array, at: int, mark: int, after_space: int) -> tuple[int, int]:
     """Bit k is set where a cut before text[at + k] is safe. `mask << 1` reads "after a byte of mask".
 
     Also returns the next stride's `after_space`: the places where this one's whitespace may end.
     """
-    mark = between(text, at, ADDED_TOKEN, DOCUMENT_END)
     plain = between(text, at, 0x00, 0x7F) | mark
     visible = between(text, at, 0x21, 0x7E)
     letter = between(text, at, 0x41, 0x5A) | between(text, at, 0x61, 0x7A)
@@ -127,18 +126,20 @@ def _store_by_table(state: State, at: int, bits: int, base: int) -> None:
         at += count_ones(byte)
 
 
-@kernel
+@separate
 def cut_window(state: State, text: Array, size: int) -> int:
     """Write the spans' borders in the first `size` bytes to `state.cuts`, and return how many spans."""
     cuts = state.cuts
     count = wide = added = after_space = last = tail = 0
     for at in range(0, size, STRIDE):
-        bits, after_space = _safe_cuts(state, text, at, after_space)
+        mark = between(text, at, ADDED_TOKEN, DOCUMENT_END)
+        bits, after_space = _safe_cuts(state, text, at, mark, after_space)
         bits = bits >> 1 & INNER_BITS
         if state.sentencepiece:
             bits = _between_tokens(state, text, at + 1, bits)
-        after_added, added = _carried(added, 4), between(text, at, ADDED_TOKEN, SLICE_END - 1)
-        bits |= (after_added | added << 4 | between(text, at, SLICE_END, DOCUMENT_END) << 1) >> 1 & INNER_BITS
+        if mark | added:
+            after_added, added = _carried(added, 4), between(text, at, ADDED_TOKEN, SLICE_END - 1)
+            bits |= (after_added | added << 4 | (mark ^ added) << 1) >> 1 & INNER_BITS
         after_wide, wide = _carried(wide, 3), between(text, at, FIRST_WIDE, LAST_WIDE)
         borders = (wide & (after_wide | wide << 3)) >> 1 & INNER_BITS
         if borders:

@@ -1,6 +1,6 @@
 """The loop over windows of staged text, which runs stages 2 to 5 and writes the ids in order."""
 
-from pretok.compiled.intrinsics import inlined, kernel, load, part, size_of, store
+from pretok.compiled.intrinsics import inlined, load, part, separate, size_of, store
 from pretok.tokenizer.engine.kernels.caching import first_miss_like, look_up, look_up_long, remember
 from pretok.tokenizer.engine.kernels.cutting import cut_window
 from pretok.tokenizer.engine.kernels.merging import (
@@ -33,7 +33,7 @@ UNQUEUED = LANES  # the end of a slice or document, a byte without a token, or a
 KNOWN = LANES + 1  # plus the id of a pretoken that needs no merging
 
 
-@kernel
+@separate
 def _queue_misses(state: State, text: Array, misses: int, open_ended: bool) -> int:
     """Split the missed spans into pretokens, queue these for merging, and return the longest one's length.
 
@@ -91,7 +91,7 @@ def _mark(out: Array, count: int, marker: int) -> int:
     return count + (marker != NO_MARKER)
 
 
-@kernel
+@separate
 def encode(state: State, staged: Array, out: Array, ends: Array, scratch: Array, bos: int, eos: int) -> int:
     """Write each document's ids to `out`, and where they end to `ends`. Returns the number of ids.
 

@@ -4,7 +4,7 @@ One pretoken's merges wait on each other and on memory, so short pretokens are q
 each round does one merge in every pretoken, with no branch that depends on the text.
 """
 
-from pretok.compiled.intrinsics import inlined, kernel, prefetch, times, top_bits
+from pretok.compiled.intrinsics import inlined, kernel, prefetch, separate, times, top_bits
 from pretok.tokenizer.engine.kernels.caching import key_of
 from pretok.tokenizer.engine.kernels.lanes import fill, fold, least
 from pretok.tokenizer.engine.kernels.utf8 import code_at
@@ -77,7 +77,7 @@ def true_id(state: State, number: int) -> int:
     return int(state.true_ids[number]) if state.renumbered else number
 
 
-@kernel
+@separate
 def _first_tokens(state: State, text: Array, at: int, stop: int, out: Array, count: int) -> int:
     """Append the tokens that merging starts from, and return the new count.
 
@@ -177,7 +177,7 @@ def _rank(state: State, rows: int, count: int) -> None:
         state.candidates[lane] = merged << LANE_BITS | lane - state.rows[rows + (index >> 1)] & LANE_MASK
 
 
-@kernel
+@separate
 def merge_queued(state: State) -> None:
     for size in range(ROW_SIZES):
         rows, count = size * MOST_PRETOKENS, state.row_counts[size]
@@ -190,10 +190,15 @@ def merge_queued(state: State) -> None:
 
 @inlined
 def read_row(state: State, lane: int, out: Array, count: int) -> int:
+    first = count
     while state.ids[lane] != NO_ID:
-        out[count] = true_id(state, state.ids[lane])
-        count += 1
-        lane += state.forward[lane]
+        for _ in range(4):  # Few rows have more tokens, so the loop's end is easy to predict.
+            out[count] = token = state.ids[lane]
+            count += token != NO_ID
+            lane += state.forward[lane] * (token != NO_ID)
+    if state.renumbered:
+        for at in range(first, count):
+            out[at] = state.true_ids[out[at]]
     return count
 
 
@@ -207,7 +212,7 @@ def _enter(tree: Array, length: int, position: int, merged: int) -> None:
         node >>= 1
 
 
-@kernel
+@separate
 def merge_long(state: State, text: Array, start: int, stop: int, out: Array, count: int, scratch: Array) -> int:
     """Merge a pretoken of any length in n log n time. `scratch` holds four integers for each byte."""
     length = _first_tokens(state, text, start, stop, out, count) - count

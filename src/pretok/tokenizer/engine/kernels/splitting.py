@@ -4,7 +4,7 @@ Each function takes the position where a match starts and returns where it ends.
 traits that stand for each, are in splitters.py.
 """
 
-from pretok.compiled.intrinsics import inlined, kernel
+from pretok.compiled.intrinsics import between, inlined, kernel, trailing_zeros
 from pretok.tokenizer.engine.kernels.utf8 import after_mark, code_at
 from pretok.tokenizer.engine.layout import (
     ADDED_TOKEN,
@@ -52,6 +52,12 @@ def _run(state: State, text: Array, at: int, stop: int, wanted: int) -> int:
         at = following
 
 
+@inlined
+def _skip(at: int, stop: int, wanted: int) -> int:
+    """Past the bytes that a vector compare has found. That spares most words a loop of uncertain length."""
+    return min(at + trailing_zeros(~wanted), stop)
+
+
 @kernel
 def _contraction(text: Array, at: int, stop: int, any_case: bool) -> int:
     """'s, 't, 'm, 'd, 're, 've or 'll, if there is one."""
@@ -78,7 +84,7 @@ def _cased_word(state: State, text: Array, at: int, stop: int) -> int:
         if classes & TAIL:
             last_tail = at
     if classes & TAIL:
-        at = _run(state, text, following, stop, TAIL)
+        at = _run(state, text, _skip(following, stop, between(text, following, 0x61, 0x7A)), stop, TAIL)
     elif last_tail:  # The pattern backtracks to the last character that can be a tail.
         at = last_tail
     return _contraction(text, at, stop, True) if state.contractions else at
@@ -146,6 +152,8 @@ def pretoken_end(state: State, text: Array, start: int, stop: int) -> int:
     if first & (HEAD | TAIL) or (first & PREFIX and second & (HEAD | TAIL)):
         if state.cased:
             return _cased_word(state, text, start if first & (HEAD | TAIL) else end, stop)
+        if not isolated:
+            end = _skip(end, stop, between(text, end, 0x41, 0x5A) | between(text, end, 0x61, 0x7A))
         return _run(state, text, end, stop, TAIL | isolated)
     if state.punctuation_leads and first & SYMBOL and text[start] < 0x80 and _is_ascii_letter(text, end, stop):
         while _is_ascii_letter(text, end, stop):

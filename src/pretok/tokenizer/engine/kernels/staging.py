@@ -12,6 +12,7 @@ from pretok.compiled.intrinsics import (
     inlined,
     kernel,
     load,
+    separate,
     size_of,
     store,
     trailing_zeros,
@@ -75,15 +76,24 @@ def _longest_match(state: State, node: int, text: Array, at: int) -> tuple[int, 
     return state.replacements[found], end
 
 
-@kernel
+@inlined
+def _filtered(state: State, at: int, text: Array, base: int) -> int:
+    """Where a filter's first byte stands before one in its range."""
+    second = between(text, base + 1, state.filters[at + 1], state.filters[at + 2])
+    return equal(text, base, state.filters[at]) & second
+
+
+@separate
 def replace(state: State, step: int, text: Array, size: int, target: Array, notes: Array) -> int:
     """Replace strings, leftmost and then longest. An added token is replaced by the mark that holds its id."""
     written = copied = searched = document = counted = 0
-    for base in range(0, size, 64):
+    first, last, base = state.first_filters[step], state.first_filters[step + 1], 0
+    while base < size:
         starts = 0
-        for at in range(state.first_filters[step], state.first_filters[step + 1], 3):
-            second = between(text, base + 1, state.filters[at + 1], state.filters[at + 2])
-            starts |= equal(text, base, state.filters[at]) & second
+        while last == first + 3 and base + 64 < size and not _filtered(state, first, text, base):
+            base += 64  # Most tokenizers have one filter, which few places pass.
+        for at in range(first, last, 3):
+            starts |= _filtered(state, at, text, base)
         while starts and searched - base < 64:
             start = base + trailing_zeros(starts & -1 << max(searched - base, 0))
             if start >= min(size, base + 64):
@@ -106,6 +116,7 @@ def replace(state: State, step: int, text: Array, size: int, target: Array, note
                 for index in range(4):
                     target[written + index] = replacement >> 8 * index
                 written += replacement >> LENGTH_SHIFT & 0xFF
+        base += 64
     return _append(target, written, text, copied, size) if copied else 0
 
 
@@ -162,7 +173,7 @@ def _slice_end(text: Array, run: int, stop: int, max_run: int) -> int:
     return stop
 
 
-@kernel
+@separate
 def slice_runs(state: State, text: Array, size: int, target: Array, notes: Array) -> int:
     """Put SLICE_END where `reference.slices` cuts each stretch of text between marks."""
     written = copied = start = document = 0
