@@ -27,7 +27,7 @@ FAMILIES = ["gpt2", "cl100k_base", "o200k_base", "llama3", "llama4", "zhinao"]
 # A few members of every class that a pattern or a safe cut tells apart.
 ATOMS = [
     *"aAzZsStTdmlLrveE019'/.(_ \t\n\r\x0b\x1c\x00\x7fſéÉǅʰ中あ́٣½\x85\xa0  　ကẠ’😀文。，ー한Ａａ１",
-    *"\u3099〇⺀・\u3040\u200b",
+    *"\u3099〇⺀・\u3040\u200bяЖ—",
     *[
         "  ",
         "\n\n",
@@ -103,7 +103,7 @@ def test_splitting_shows_in_every_id(pattern, tmp_path):
     used = sorted(set("".join(ATOMS).encode()))
     pairs = [bytes(pair) for pair in itertools.product(used, used)]
     random.Random(0).shuffle(pairs)
-    short = ["".join(atoms) for atoms in itertools.product("aA1'/. \t\n中́\xa0s", repeat=4)]
+    short = ["".join(atoms) for atoms in itertools.product("aA1'/. \t\n中́\xa0sя’", repeat=4)]
     assert_exact(made_up(tmp_path, pattern, pairs), short + random_texts(2, 30_000, 20))
 
 

@@ -97,7 +97,7 @@ def test_splitting_shows_in_every_id(name):
 @heavy
 @pytest.mark.parametrize("name", BYTE_LEVEL)
 def test_cuts_on_all_short_strings(name):
-    alphabet = "sA1'/. \t\n中。\u0301\xa0é\x00"
+    alphabet = "sA1'/. \n中。\u0301\xa0я\x00"
     assert_as_library(
         any_pair_merges(name, alphabet),
         ["".join(each) for each in itertools.product(alphabet, repeat=5)][:: 1 if IS_QUICK else 7],

@@ -63,7 +63,8 @@ def runs(bench):
 
 def loading(bench):
     """In a new process, from the call to the first ids. The encoder is compiled already."""
-    code = "import pretok.tokenizer.loading as l, sys, time; t = time.time(); l.load_tokenizer(sys.argv[1]).encode('a'); print(time.time() - t)"
+    code = "import pretok.tokenizer.loading, sys, time; start = time.time();"
+    code += "pretok.load_tokenizer(sys.argv[1]).encode('a'); print(time.time() - start)"
     cache = bench.scratch / "cache"
 
     def load(model):

@@ -2,7 +2,8 @@
 
     python peers.py ENCODER VOCABULARY WORKERS OUTPUT PARQUET...
 
-The vocabulary is cl100k_base as a rank file, or a tokenizer.json. Each row group becomes a file of ids with an eos after each document, and an index of document
+The vocabulary is cl100k_base as a rank file, or a tokenizer.json.
+Each row group becomes a file of ids with an eos after each document, and an index of document
 ends. All are synced to disk at the end, as pretok's shards are.
 """
 

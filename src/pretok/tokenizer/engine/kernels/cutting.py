@@ -54,11 +54,14 @@ def _safe_cuts(state: State, text: Array, at: int, mark: int, after_space: int) 
     space = equal(text, at, 0x20)
     newline = equal(text, at, 0x0A)
     blank = space | equal(text, at, 0x09)
-    # Whitespace beyond ASCII starts with C2, or with E1 to E3 and then 80, 81 or 9A.
-    doubtful = between(text, at, 0xE1, 0xE3) & (between(text, at + 1, 0x80, 0x81) | equal(text, at + 1, 0x9A))
-    solid = visible | between(text, at, 0xC3, 0xF4) & ~doubtful
-
-    after_word = letter << 1 & plain & ~letter
+    solid, doubtful, after_word = visible, 0, letter << 1 & plain & ~letter
+    if ~plain:
+        # Whitespace beyond ASCII starts with C2, or with E1 to E3 and then 80, 81 or 9A.
+        doubtful = between(text, at, 0xE1, 0xE3) & (between(text, at + 1, 0x80, 0x81) | equal(text, at + 1, 0x9A))
+        solid |= between(text, at, 0xC3, 0xF4) & ~doubtful
+        cyrillic, quote_or_dash = between(text, at, 0xD0, 0xD1), equal(text, at, 0xE2) & equal(text, at + 1, 0x80)
+        after_word |= cyrillic << 2 & plain & ~letter | letter << 1 & quote_or_dash
+    symbol, slash = visible & ~(letter | digit), 0
     after_line = newline << 1 & solid
     if not state.lines:  # Punctuation takes no newlines, and a newline is whitespace like any other.
         blank |= newline
@@ -66,7 +69,7 @@ def _safe_cuts(state: State, text: Array, at: int, mark: int, after_space: int) 
     if state.contractions == CONTRACTIONS_IN_WORDS:
         after_word &= ~equal(text, at, 0x27)
     if state.slashes:
-        after_line &= ~equal(text, at, 0x2F)
+        slash = equal(text, at, 0x2F)
     if state.isolated:  # Whitespace stays whole before a digit, and before some characters beyond ASCII.
         latin = equal(text, at, 0xC2)
         after_space |= between(text, at, 0x09, 0x20) << 1 | latin << 2 | doubtful << 3
@@ -76,7 +79,9 @@ def _safe_cuts(state: State, text: Array, at: int, mark: int, after_space: int) 
     if state.sentencepiece:
         last_blank |= blank & ~(blank << 1) | mark
     after_number = digit << 1 & plain & ~digit
-    return after_word | after_line | last_blank | after_number | visible << 1 & (blank | mark), after_space
+    after_symbols = (symbol & ~slash | space) << 2 & symbol << 1 & letter  # One alone would be the word's prefix.
+    after_others = after_line & ~slash | after_number | after_symbols | visible << 1 & (blank | mark)
+    return after_word | last_blank | after_others, after_space
 
 
 @inlined
