@@ -70,7 +70,7 @@ def in_process(monkeypatch, request):
         wait(scheduler)
 
     seeds = (f"{os.environ.get('ORDER_SEED')} {request.node.name} {number}" for number in itertools.count())
-    monkeypatch.setattr(running, "Processes", lambda workers: InProcess(workers, next(seeds)))
+    monkeypatch.setattr(running, "Processes", lambda workers, preload: InProcess(workers, next(seeds)))
     monkeypatch.setattr(Scheduler, "wait", run_and_wait)
 
 

@@ -21,8 +21,9 @@ from pretok import ConfigError, PretokError
 from pretok.executors.local import Processes
 from pretok.executors.scheduler import Scheduler
 from pretok.fs import folders as storage
+from pretok.jobs.text import TextJob
 from pretok.pipeline import encode as parts
-from pretok.pipeline import job, shuffle
+from pretok.pipeline import shuffle
 from pretok.sources import streams
 
 TEXTS = make_texts(1200)
@@ -36,9 +37,9 @@ def encoded(in_process, small_tasks, monkeypatch):
     monkeypatch.setattr(streams, "BATCH_BYTES", 3000)
     for name, value in {"RUN_BYTES": 60_000, "BUCKET_BYTES": 40_000, "MOST_BITS": 2}.items():
         monkeypatch.setattr(shuffle, name, value)
-    counts, encode = [], job.TextJob.encode
+    counts, encode = [], TextJob.encode
     monkeypatch.setattr(
-        job.TextJob, "encode", lambda self, batch: counts.append(len(batch.values)) or encode(self, batch)
+        TextJob, "encode", lambda self, batch: counts.append(len(batch.values)) or encode(self, batch)
     )
     return counts
 
@@ -344,7 +345,7 @@ def test_a_failure_keeps_the_shards_of_another_work_dir(encoded, monkeypatch):
     stop_after(60, write("in.jsonl", jsonl(TEXTS)), shard_tokens=6000, work_dir="work")
     before = inodes("train/shard-00000.npy")
     with monkeypatch.context() as patch, pytest.raises(PretokError, match="unreadable"):
-        patch.setattr(job.TextJob, "read", Mock(side_effect=PretokError("unreadable")))
+        patch.setattr(TextJob, "read", Mock(side_effect=PretokError("unreadable")))
         run("in.jsonl", shard_tokens=6000, work_dir="mistyped")
     assert before == inodes("train/shard-00000.npy")
     run("in.jsonl", shard_tokens=6000, work_dir="work")

@@ -10,14 +10,15 @@ from concurrent.futures import Future
 from pretok.config import check_config
 from pretok.executors.scheduler import Executor
 from pretok.jobs.planning import describe_tokenizer, make_plan
-from pretok.pipeline import borders as packing
-from pretok.pipeline.attempts import encode_task
-from pretok.pipeline.encode import Receipt
-from pretok.pipeline.job import Fate, TextJob
+from pretok.jobs.text import TextJob
+from pretok.pipeline.encode import encode_task
 from pretok.pipeline.lifecycle import execute
+from pretok.pipeline.output.changes import files_of
 from pretok.pipeline.output.ownership import folders
-from pretok.pipeline.output.resume import files_of
-from pretok.pipeline.work import Block, Work
+from pretok.pipeline.work.blocks import Block, Schema
+from pretok.pipeline.work.names import Part
+from pretok.pipeline.work.pieces import Piece
+from pretok.pipeline.work.receipts import Fate, Receipt
 from pretok.shards.manifest import Input, InputFile, Shard, Stored
 from pretok.sources.tasks import LARGEST
 from pretok.tokenizer.loading import load_tokenizer
@@ -32,7 +33,7 @@ class Pretending(Executor):
         pickle.dumps((function, arguments))
         if function is encode_task:
             block, fates = (
-                Block(f"{arguments[0].key}-0.train", DOCUMENTS, DOCUMENTS * LENGTH),
+                Block(Part(arguments[0].key, 0).file("train"), Schema("uint16"), DOCUMENTS, DOCUMENTS * LENGTH),
                 {Fate.TRAIN: DOCUMENTS},
             )
             result = [Receipt("0" * 32, True, LARGEST, DOCUMENTS, 0, fates, {"train": block}, {}, None, None)]
@@ -54,7 +55,7 @@ if __name__ == "__main__":
     import numpy as np
 
     offsets = np.arange(DOCUMENTS + 1) * LENGTH
-    packing.Piece.offsets = lambda *_: offsets
+    Piece.offsets = lambda *_: offsets
     config = check_config({"input": "corpus", "tokenizer": "gpt2", "output": sys.argv[1]})
     tokenizer = load_tokenizer(config.tokenizer)
     plan = make_plan(config, describe_tokenizer(tokenizer))
@@ -63,6 +64,6 @@ if __name__ == "__main__":
         Input({}, None, [InputFile(name, TASKS_EACH * LARGEST, "0" * 32, "parquet", None, True) for name in names])
     ]
     output, work = folders(config)
-    job = TextJob(config, plan, output, Work(work, plan), list(config.input), tokenizer)
+    job = TextJob(config, plan, output, work, list(config.input), tokenizer)
     manifest, _ = execute(job, files_of(plan), Pretending(), overwrite=False)
     assert manifest.counts["read"] >= FILES * TASKS_EACH * DOCUMENTS

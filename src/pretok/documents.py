@@ -5,8 +5,8 @@ worker a quarter of a second.
 """
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Offsets = NDArray[np.int64]
+Columns = Mapping[str, NDArray[Any]]
+LOSS_MASK = "loss_mask"  # chat's column: a uint8 for each token, which is 1 if the token is trained on
 
 
 def offsets_of(lengths: NDArray[Any]) -> Offsets:
@@ -152,13 +154,23 @@ def holds_text(kind: pa.DataType) -> bool:
     return kind in strings or kind in binaries or bool(pa.types.is_fixed_size_binary(kind))
 
 
+def _joined(batches: list[Columns]) -> Columns:
+    """Fails if a batch lacks a column that another has."""
+    names = {name: None for columns in batches for name in columns}
+    return {name: np.concatenate([columns[name] for columns in batches]) for name in names}
+
+
 @dataclass(frozen=True)
 class Documents:
-    """Document i is ids[offsets[i]:offsets[i + 1]]. The offsets start at 0. Chat has a mask beside the ids."""
+    """Document i is ids[offsets[i]:offsets[i + 1]]. The offsets start at 0.
+
+    Named columns go wherever their documents go. A column has a value for each token, or for each document.
+    """
 
     ids: NDArray[Any]
     offsets: Offsets
-    mask: NDArray[np.uint8] | None = None
+    per_token: Columns = field(default_factory=dict)
+    per_document: Columns = field(default_factory=dict)
 
     @classmethod
     def from_lists(cls, lists: Sequence[Any]) -> "Documents":
@@ -171,11 +183,11 @@ class Documents:
         parts = list(batches)
         if len(parts) == 1:
             return parts[0]
-        masks = [part.mask for part in parts if part.mask is not None]
         return cls(
             np.concatenate([part.ids for part in parts]),
             offsets_of(np.concatenate([part.lengths for part in parts])),
-            np.concatenate(masks) if masks else None,
+            _joined([part.per_token for part in parts]),
+            _joined([part.per_document for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -184,17 +196,24 @@ class Documents:
     def __getitem__(self, rows: slice) -> "Documents":
         first, last, _ = rows.indices(len(self))
         start, stop = self.offsets[first], self.offsets[last]
-        mask = None if self.mask is None else self.mask[start:stop]
-        return Documents(self.ids[start:stop], self.offsets[first : last + 1] - start, mask)
+        return self._select(self.offsets[first : last + 1] - start, lambda values: values[start:stop], rows)
+
+    def _select(self, offsets: Offsets, tokens: Callable[[NDArray[Any]], NDArray[Any]], rows: Any) -> "Documents":
+        """`tokens` picks from an array with a value for each token, and `rows` indexes one for each document."""
+        return Documents(
+            tokens(self.ids),
+            offsets,
+            {name: tokens(values) for name, values in self.per_token.items()},
+            {name: values[rows] for name, values in self.per_document.items()},
+        )
 
     @property
     def lengths(self) -> Offsets:
         return self.offsets[1:] - self.offsets[:-1]
 
     def take(self, indices: NDArray[Any]) -> "Documents":
-        mask = None if self.mask is None else take(self.mask, self.offsets, indices)
         lengths = self.offsets[indices + 1] - self.offsets[indices]
-        return Documents(take(self.ids, self.offsets, indices), offsets_of(lengths), mask)
+        return self._select(offsets_of(lengths), lambda values: take(values, self.offsets, indices), indices)
 
     def take_in_steps(self, indices: NDArray[Any]) -> Iterator["Documents"]:
         """Like `take`, in batches that stay in the processor's cache."""
@@ -204,22 +223,23 @@ class Documents:
     def between(self, starts: Offsets, stops: Offsets) -> "Documents":
         """Only the ids from a start to a stop within each document."""
         edges = np.append(np.column_stack([starts, stops]).ravel(), len(self.ids))
-        return Documents(self.ids, edges, self.mask).take(2 * np.arange(len(self)))
+        kept = 2 * np.arange(len(self))
+        return self._select(offsets_of(stops - starts), lambda values: take(values, edges, kept), slice(None))
 
     def astype(self, dtype: str) -> "Documents":
         same_width = np.dtype(dtype).itemsize == self.ids.itemsize
-        return Documents(self.ids.view(dtype) if same_width else self.ids.astype(dtype), self.offsets, self.mask)
+        return replace(self, ids=self.ids.view(dtype) if same_width else self.ids.astype(dtype))
 
     def marked(self, bos: int | None, eos: int | None) -> "Documents":
-        """With an id put before and after each document. For ids without a mask."""
+        """With an id put before and after each document. There must be no column for each token."""
         if bos is None and eos is None:
             return self
         markers, count = np.array([bos or 0, eos or 0], self.ids.dtype), len(self)
-        pool = Documents.join([self, Documents(markers, np.arange(3))])
+        pool = Documents.join([replace(self, per_document={}), Documents(markers, np.arange(3))])
         pieces = np.column_stack([np.full(count, count), np.arange(count), np.full(count, count + 1)])
         wanted = pieces[:, [bos is not None, True, eos is not None]]
         row = pool.take(wanted.ravel())
-        return Documents(row.ids, row.offsets[:: wanted.shape[1]].copy())
+        return replace(self, ids=row.ids, offsets=row.offsets[:: wanted.shape[1]].copy())
 
     def to_arrow(self) -> pa.Array:
         return pa.LargeListArray.from_arrays(to_arrow(self.offsets), to_arrow(self.ids))

@@ -18,6 +18,10 @@ class ConfigError(PretokError, ValueError):
     exit_code = 2
 
 
+class Resumable(PretokError):
+    """A run stopped, but its work so far is kept, and running again goes on from it."""
+
+
 def printable(text: str) -> str:
     """Escape whatever a terminal would act on or hide."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -14,8 +14,7 @@ from typing import Any
 import click
 
 import pretok
-from pretok.errors import ConfigError, PretokError, printable
-from pretok.pipeline.stops import Resumable
+from pretok.errors import ConfigError, PretokError, Resumable, printable
 
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Start afresh. The old output stays until the new one is complete."
@@ -55,7 +54,7 @@ def main() -> None:
 
 
 def _write(output: str, quiet: bool, job: Callable[[], tuple[Any, bool]]) -> None:
-    from pretok.pipeline.progress import logging_to_stderr
+    from pretok.logs import logging_to_stderr
 
     start = time.monotonic()
     with logging_to_stderr(quiet):
@@ -110,16 +109,17 @@ def run(arguments: tuple[str, ...], overwrite: bool, dry_run: bool, quiet: bool)
     """
     from pretok.config import check_config
     from pretok.config.file import read_config
-    from pretok.jobs import run as running
+    from pretok.jobs.run import run_checked
 
     has_file = bool(arguments) and ("=" not in arguments[0] or os.path.isfile(arguments[0]))
     config = check_config(read_config(arguments[0] if has_file else None, arguments[has_file:]))
     if not dry_run:
-        _write(config.output, quiet, lambda: running.run_checked(config, overwrite))
+        _write(config.output, quiet, lambda: run_checked(config, overwrite))
         return
     from pretok.cli import reports
+    from pretok.jobs.dry_run import dry_run as rehearse
 
-    click.echo(reports.dry_run(running.dry_run(config, overwrite, quiet)))
+    click.echo(reports.dry_run(rehearse(config, overwrite, quiet)))
 
 
 @commands.command(cls=_TakesKeys)

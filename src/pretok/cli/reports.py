@@ -14,7 +14,7 @@ from pretok.shards.manifest import SKIPPED, Manifest
 from pretok.units import duration, metric, plural
 
 if TYPE_CHECKING:
-    from pretok.jobs.dry_run import Estimate
+    from pretok.jobs.estimate import Estimate
     from pretok.tokenizer.api import Tokenizer
 
 COLOURS = (153, 223, 157, 218, 189, 229)  # pale backgrounds

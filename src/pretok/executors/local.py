@@ -40,12 +40,12 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
 class _Parent:
     """The interpreter that forks and ends workers. If it dies, they do."""
 
-    def __init__(self) -> None:
+    def __init__(self, preload: tuple[str, ...]) -> None:
         self.channel, theirs = _socket_pair()
         self.has_answered = False
         with theirs:
             self.process = subprocess.Popen(
-                interpreters.command("pretok.executors.worker", "serve"),
+                interpreters.command("pretok.executors.worker", "serve", *preload),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,  # Whatever a library prints is no result.
                 env=os.environ | ONE_THREAD,
@@ -102,10 +102,11 @@ class _Worker:
 class Processes(Executor):
     """A thread for each lane of each worker hands it calls, and replaces the worker if it dies."""
 
-    def __init__(self, workers: int) -> None:
-        self.workers, self._job = workers, b""
+    def __init__(self, workers: int, preload: tuple[str, ...] = ()) -> None:
+        """The modules of `preload` are imported once, before workers are forked."""
+        self.workers, self._preload, self._job = workers, preload, b""
         self._lock = threading.Lock()  # for the parent and the workers
-        self._parent = _Parent()  # It imports while the driver plans.
+        self._parent = _Parent(self._preload)  # It imports while the driver plans.
         self._alive: dict[int, _Worker] = {}
         self._calls = [queue.SimpleQueue[tuple[Future[Any], bytes] | None]() for _ in LANES]
         self._threads: list[list[threading.Thread]] = [[] for _ in LANES]
@@ -128,7 +129,7 @@ class Processes(Executor):
         if number not in self._alive:
             if self._parent.process.poll() is not None:
                 self._parent.end()
-                self._parent = _Parent()
+                self._parent = _Parent(self._preload)
             self._alive[number] = _Worker(self._parent, self._job)
         return self._alive[number]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib
 import os
 import pickle
 import signal
@@ -11,17 +12,16 @@ import traceback
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-import pyarrow.parquet  # noqa: F401
-
-import pretok.pipeline.attempts  # noqa: F401
 from pretok.errors import PretokError
 
 
-def serve() -> None:
+def serve(*preload: str) -> None:
     """Given lanes, answer with a new worker's id. Given an id, end that worker, and answer with its exit code.
 
     Stdin closes when the driver ends, however it does. Then all workers are ended, even in mid-call.
     """
+    for module in preload:
+        importlib.import_module(module)
     gc.freeze()  # Collecting among what imports make is a tenth of their time, and finds nothing.
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # The caller's program may ignore it, and so lose exit codes.

@@ -80,22 +80,34 @@ class Folder(ABC):
     def remove(self, name: str) -> None:
         """Remove a file or an empty folder, if it is there."""
 
+    @abstractmethod
+    def move(self, name: str, to: str) -> None:
+        """Give a file another name, in place of any file that has it, unless it has been moved already."""
+
+    def sync(self, *folders: str) -> None:  # noqa: B027
+        """Make sure that the names in some folders within this one have reached the disk."""
+
 
 class LocalFolder(Folder):
     def _publish(self, temporary: str, name: str, durable: bool) -> None:
         if "/" in name:
             os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
         os.replace(temporary, self.path(name))
-        for folder in {posixpath.dirname(name), ""} if durable else ():
-            self.sync(folder)
+        if durable:
+            self.sync(*{posixpath.dirname(name), ""})
 
-    def sync(self, name: str = "") -> None:
-        """Make sure that the names in a folder have reached the disk."""
-        descriptor = os.open(self.path(name), os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    def sync(self, *folders: str) -> None:
+        for folder in filter(os.path.isdir, map(self.path, folders)):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def move(self, name: str, to: str) -> None:
+        if self.size(name) is not None:
+            os.makedirs(os.path.dirname(self.path(to)), exist_ok=True)
+            os.replace(self.path(name), self.path(to))
 
     def read(self, name: str) -> bytes:
         with open(self.path(name), "rb") as file:
@@ -123,6 +135,18 @@ class LocalFolder(Folder):
         else:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 os.unlink(self.path(name))
+
+
+class DiscardingFolder(LocalFolder):
+    """Keeps nothing that is written to it. Its sinks still tell each file's size and checksum."""
+
+    def __init__(self) -> None:
+        super().__init__(os.devnull, os.devnull, None)
+
+    @contextlib.contextmanager
+    def create(self, name: str, durable: bool = True) -> Iterator[Sink]:
+        with open(os.devnull, "wb") as file:
+            yield Sink(file)
 
 
 class RemoteFolder(Folder):
@@ -191,6 +215,20 @@ class RemoteFolder(Folder):
 
         with contextlib.suppress(FileNotFoundError):
             self._do(remove, name)
+
+    def move(self, name: str, to: str) -> None:
+        def move(fs: Any, path: str) -> None:
+            target = self._with_parent(fs, path.removesuffix(name) + to)
+            if fs.async_impl:  # `mv` would take a bracket in the name for a glob.
+                fs.cp_file(path, target)
+                fs.rm_file(path)
+            else:
+                fs.mv(path, target)
+
+        if self.size(name) is not None:
+            self.remove(to)  # SFTP renames onto no existing file.
+            with contextlib.suppress(FileNotFoundError):  # A try whose reply was lost has moved it.
+                self._do(move, name)
 
 
 def folder_at(place: str | os.PathLike[str], scratch: str | None = None) -> Folder:

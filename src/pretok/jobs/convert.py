@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from pretok import config as schema
-from pretok.documents import steps
+from pretok.documents import Texts, steps
 from pretok.errors import ConfigError, suggest
 from pretok.fs.folders import Folder, checksum, folder_at
 from pretok.jobs.planning import make_plan
 from pretok.jobs.run import as_dict, executor_for
-from pretok.pipeline.job import EncodedRecords, Fate, Job
+from pretok.logs import logging_to_stderr
+from pretok.pipeline.job import EncodedRecords, Job
 from pretok.pipeline.lifecycle import execute
 from pretok.pipeline.output import ownership
-from pretok.pipeline.progress import logging_to_stderr
-from pretok.pipeline.work import Work
+from pretok.pipeline.work.receipts import Fate
 from pretok.shards import formats
 from pretok.shards.corpus import check_sizes
 from pretok.shards.manifest import MANIFEST, SKIPPED, Manifest, Stored, read_manifest
@@ -35,7 +35,7 @@ class ConvertJob(Job):
 
     def read(self, extent: Extent) -> Iterator[Records]:
         split = list(self.manifest.splits)[extent.file.source]
-        shard = self.manifest.splits[split].shards[int(extent.file.stamp)]
+        shard = self.manifest.splits[split].shards[extent.file.shard]
         contents = {file.path: self.origin.map(file.path) for file in shard.files}
         for file in shard.files:
             if checksum(contents[file.path]) != file.xxh3_64:
@@ -44,7 +44,9 @@ class ConvertJob(Job):
             documents = chunk.documents()
             for first, last in steps(documents.offsets, BATCH_TOKENS):
                 some = documents[first:last]
-                yield ShardRecords(some, (), 0, extent.size * len(some.ids) / shard.tokens, split=split)
+                yield ShardRecords(
+                    some, range(first + 1, last + 1), last, extent.size * len(some.ids) / shard.tokens, split=split
+                )
 
     def encode(self, batch: Records) -> EncodedRecords:
         assert isinstance(batch, ShardRecords)
@@ -72,8 +74,8 @@ class ConvertJob(Job):
 class ShardRecords(Records):
     split: str = ""
 
-    def content(self) -> list[Any]:
-        return [self.values.ids, self.values.offsets]
+    def content(self) -> Texts:
+        return Texts(self.values.ids.view(np.uint8), self.values.offsets * self.values.ids.itemsize)
 
 
 def convert(
@@ -111,10 +113,18 @@ def convert_checked(folder: Any, new: Any, settings: Mapping[str, Any], overwrit
         raise ConfigError("convert needs a new folder: it cannot replace the one that it reads, or a copy of it")
     ownership.check_is_ours(output)
     files = [
-        File(index, f"{origin}/{shard.path}", origin.path(shard.path), shard.bytes, str(number), "shard")
+        File(
+            index,
+            f"{origin}/{shard.path}",
+            origin.path(shard.path),
+            shard.bytes,
+            shard.xxh3_64,
+            "shard",
+            shard=number,
+        )
         for index, split in enumerate(old.splits.values())
         for number, shard in enumerate(split.shards)
     ]
-    job = ConvertJob(dataclasses.replace(config, on_error="skip"), plan, output, Work(work, plan), origin, old)
+    job = ConvertJob(dataclasses.replace(config, on_error="skip"), plan, output, work, origin, old)
     with executor_for(config) as executor:
         return execute(job, files, executor, overwrite)

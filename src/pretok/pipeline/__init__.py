@@ -1,1 +1,11 @@
-"""From a plan to shards: encode tasks into parts, and assemble parts into shards."""
+"""Executes a job. A run passes through these modules in this order:
+
+1. `lifecycle` claims the output and takes over earlier work (`output/`), once `trial` has tried each source.
+2. `driver` hands out tasks, and takes their receipts in the input's order.
+3. `encode`, in workers, turns each task into parts in the work folder (`work/`).
+4. `ledger` counts each part's records, reports the bad ones, and cuts at max_tokens.
+5. `shuffle` reorders the documents, if that was asked for.
+6. `borders` decides where shards end, and `assemble` has workers write them.
+
+Last, `lifecycle` writes the manifest. `job` is what all steps share, and `progress` shows how far they are.
+"""

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 
 from pretok.errors import PretokError
 from pretok.executors.scheduler import Scheduler
-from pretok.pipeline.assemble import Assembler
-from pretok.pipeline.attempts import encode_task
-from pretok.pipeline.borders import Piece
-from pretok.pipeline.encode import Receipt, parts, saved_receipts
+from pretok.pipeline.assemble import Assembler, EarlierShards
+from pretok.pipeline.encode import encode_task, parts
 from pretok.pipeline.job import Job
 from pretok.pipeline.ledger import Ledger
 from pretok.pipeline.progress import Progress
 from pretok.pipeline.shuffle import shuffled
-from pretok.shards.manifest import Shard, Split
+from pretok.pipeline.work.pieces import Piece
+from pretok.pipeline.work.receipts import Receipt
+from pretok.shards.manifest import Split
 from pretok.sources.tasks import Task
 
 MOST_AHEAD = 50_000  # tasks that may finish while an earlier one still runs
@@ -33,7 +33,7 @@ class _Started:
         for receipt in receipts:
             self.receipts.append(receipt)
             self.seen, self.ended = self.seen + 1, receipt.last
-            self.progress.add(receipt.stored, sum(block.tokens for block in receipt.blocks.values()), earlier)
+            self.progress.add(receipt.stored, receipt.tokens, earlier)
 
     def end(self, receipts: list[Receipt]) -> None:
         self.extend(() if self.ended else receipts[self.seen :])
@@ -51,7 +51,7 @@ def ordered_parts(
             if each.ended:
                 running.remove(each)
             else:
-                each.extend(saved_receipts(job.work, each.task, each.seen))
+                each.extend(job.work.receipts(each.task, each.seen))
 
     looked = time.monotonic()
     while True:
@@ -61,7 +61,7 @@ def ordered_parts(
         wanted = not started or (scheduler.has_room and len(started) < MOST_AHEAD and not started[0].ended)
         if wanted and (task := next(tasks, None)):
             started.append(new := _Started(task, progress))
-            new.extend(saved_receipts(job.work, task), earlier=True)
+            new.extend(job.work.receipts(task), earlier=True)
             if not new.ended and not task.stays_here:
                 running.add(new)
                 scheduler.submit(task, new.end, encode_task, task)
@@ -85,9 +85,9 @@ def drive(
     scheduler: Scheduler,
     progress: Progress,
     ledger: Ledger,
-    finished: dict[str, list[Shard]],
+    earlier: dict[str, EarlierShards],
 ) -> dict[str, Split]:
-    assemblers = {split: Assembler(job, scheduler, split, shards) for split, shards in finished.items()}
+    assemblers = {split: Assembler(job, scheduler, split, earlier.get(split)) for split in job.splits}
     unshuffled: dict[str, list[Piece]] = {}
 
     def stop_encoding() -> None:

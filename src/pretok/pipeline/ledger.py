@@ -8,18 +8,27 @@ from collections import Counter
 import numpy as np
 
 from pretok.errors import PretokError
-from pretok.fs.folders import checksum
 from pretok.fs.sinks import Sink
-from pretok.pipeline.borders import Piece
-from pretok.pipeline.encode import Problem, Receipt, Skipped, skipped_records, tally
-from pretok.pipeline.job import Fate, Job
-from pretok.pipeline.stops import NothingToWrite, all_bad
+from pretok.pipeline.job import Job
+from pretok.pipeline.work.digests import chain
+from pretok.pipeline.work.names import Part
+from pretok.pipeline.work.pieces import Piece
+from pretok.pipeline.work.receipts import Fate, Problem, Receipt, Skipped, tally
 from pretok.shards.manifest import SKIPPED, Stored
 from pretok.sources.tasks import Task
+from pretok.units import plural
 
 
-def chain(digest: str, part_digest: str) -> str:
-    return checksum((digest + part_digest).encode())
+class NothingToWrite(PretokError):
+    """The input gave nothing to train on, so there is no work worth keeping."""
+
+
+def all_bad(count: int, first: str, where: str = "it") -> str:
+    """The message about a source that has bad records and no good one."""
+    return (
+        f"{first}\nThis source would give no tokens: {where} has {plural(count, 'bad record')} and no good one. "
+        "Check its `field`, `type` and `encoding`, or leave it out."
+    )
 
 
 class Ledger:
@@ -60,7 +69,7 @@ class Ledger:
                 }
             else:
                 self.budget -= pieces["train"].tokens
-        for skipped in skipped_records(self.job.work, f"{task.key}-{self._part}") if receipt.has_skipped else ():
+        for skipped in self.job.work.skipped_records(Part(task.key, self._part)) if receipt.has_skipped else ():
             if places := skipped.places[: bisect.bisect_left(skipped.rows, rows)]:
                 self._skip(task, skipped, places)
         self._part = 0 if receipt.last else self._part + 1

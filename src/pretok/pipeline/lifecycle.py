@@ -8,25 +8,24 @@ from collections.abc import Iterator
 
 import msgspec
 
-from pretok.errors import ConfigError, PretokError, printable
+from pretok.errors import ConfigError, PretokError, Resumable, printable
 from pretok.executors.scheduler import Executor, Scheduler
 from pretok.fs import locks
 from pretok.fs.folders import PRIVATE, Folder, RemoteFolder
-from pretok.pipeline.assemble import forget_shards
+from pretok.pipeline.assemble import EarlierShards
 from pretok.pipeline.driver import drive
 from pretok.pipeline.job import Job
-from pretok.pipeline.ledger import Ledger
-from pretok.pipeline.output import ownership, replacing, resume
-from pretok.pipeline.output.checks import Earlier, check_places, check_unfinished
+from pretok.pipeline.ledger import Ledger, NothingToWrite
+from pretok.pipeline.output import changes, ownership, replacing, resume
+from pretok.pipeline.output.checks import check_places
 from pretok.pipeline.progress import Progress
-from pretok.pipeline.stops import NothingToWrite, Resumable
 from pretok.pipeline.trial import try_each_source
+from pretok.pipeline.work import names
 from pretok.shards import formats
 from pretok.shards.corpus import check_sizes
-from pretok.shards.manifest import MANIFEST, PLAN, Manifest, Plan, Shard, Stored, from_json, read_manifest, to_json
+from pretok.shards.manifest import MANIFEST, PLAN, Manifest, Plan, Stored, from_json, read_manifest, to_json
 from pretok.sources.files import File
 from pretok.sources.tasks import plan_tasks
-from pretok.units import plural
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +68,7 @@ def rehearse(job: Job, files: list[File], executor: Executor, overwrite: bool) -
         locks.check_is_free(ownership.lock_file(job.output))
         if not overwrite and (swap := replacing.begun_swap(job.output)):
             executor.start(job)
-            resume.check_finished(job, swap.manifest, files, scheduler)
+            changes.check_finished(job, swap.manifest, files, scheduler)
         else:
             target = replacing.staged(job) if replacing.is_replacing(job, overwrite) else job
             _check_start(target, files, scheduler, overwrite)
@@ -97,7 +96,7 @@ def _is_finished(job: Job, overwrite: bool) -> bool:
 
 def _check_finished(job: Job, files: list[File], scheduler: Scheduler) -> Manifest:
     scheduler.executor.start(job)
-    resume.check_finished(job, manifest := read_manifest(job.output), files, scheduler)
+    changes.check_finished(job, manifest := read_manifest(job.output), files, scheduler)
     try:
         check_sizes(job.output, manifest.files())
     except PretokError as error:
@@ -108,9 +107,9 @@ def _check_finished(job: Job, files: list[File], scheduler: Scheduler) -> Manife
     return manifest
 
 
-def _check_start(job: Job, files: list[File], scheduler: Scheduler, afresh: bool) -> Earlier | None:
+def _check_start(job: Job, files: list[File], scheduler: Scheduler, afresh: bool) -> resume.Earlier | None:
     scheduler.executor.start(job)
-    earlier = None if afresh else check_unfinished(job, files, scheduler)
+    earlier = None if afresh else resume.find_earlier(job, files, scheduler)
     # Otherwise the first task shows a mistake just as soon, and nothing is at stake.
     if afresh or len(job.plan.inputs) > 1 or job.config.on_error == "skip":
         try_each_source(job, files)
@@ -121,15 +120,16 @@ def _write(job: Job, files: list[File], scheduler: Scheduler, afresh: bool) -> M
     """Write all but the manifest."""
     earlier = _check_start(job, files, scheduler, afresh)
     if earlier and not earlier.is_lost:
-        _take_over(job, files, scheduler, earlier)
+        resume.take_over(job, files, scheduler, earlier)
     else:
         _claim(job, afresh)
-    finished = earlier.finished if earlier else {split: [] for split in job.splits}
+    shards = earlier.shards if earlier else {}
     try:
         with contextlib.ExitStack() as logs:
-            manifest = _make(job, files, scheduler, ledger := Ledger(job, logs), finished)
+            manifest = _make(job, files, scheduler, ledger := Ledger(job, logs), shards)
     except PretokError as error:
-        if not isinstance(error, NothingToWrite) and (earlier or ledger.counts()["written"]):
+        has_work = not isinstance(error, NothingToWrite) and (earlier or ledger.counts()["written"])
+        if has_work or any(each.unchecked for each in shards.values()):
             raise error if isinstance(error, ConfigError) else Resumable(str(error)) from None
         # Where nothing is worth resuming, the mended config should not need --overwrite.
         scheduler.abandon()
@@ -147,39 +147,26 @@ def _claim(job: Job, afresh: bool) -> None:
     output, work, plan = job.output, job.work, to_json(job.plan)
     if not afresh and output.size(PLAN) is not None:
         log.warning("The work so far is in another work_dir, or lost. Without it, encoding starts again.")
-    ownership.clear_work(work)
+    work.keep_only()
     if afresh:
         ownership.remove_files(output, ownership.recognised_files(output))
     if isinstance(output, RemoteFolder) and not afresh:
         if (winner := from_json(output.claim(PLAN, plan), Plan)) != job.plan:
-            resume.check_settings(job, winner)
-            raise ConfigError(f"{output} was begun with other input\n{resume.WAYS_OUT}")
+            changes.check_settings(job, winner)
+            raise ConfigError(f"{output} was begun with other input\n{changes.WAYS_OUT}")
     else:
         output.write(PLAN, plan)
     if work.url != output.path(PRIVATE):
-        work.write(ownership.WORK_PLAN, plan)
-
-
-def _take_over(job: Job, files: list[File], scheduler: Scheduler, earlier: Earlier) -> None:
-    """Remove what no longer holds of an earlier run's work."""
-    for split, shards in earlier.finished.items():
-        forget_shards(job, split, len(shards))
-    if earlier.kept:
-        resume.forget_all_but(job.work, earlier.kept)
-    if earlier.plan != job.plan:
-        job.output.write(PLAN, to_json(job.plan))
-        job.work.write(ownership.WORK_PLAN, to_json(job.plan))
-    log.info("Resuming after %s.", plural(sum(map(len, earlier.finished.values())), "finished shard"))
-    resume.drop_damaged_parts(job, files, earlier.finished, scheduler)
+        work.write(names.PLAN, plan)
 
 
 def _make(
-    job: Job, files: list[File], scheduler: Scheduler, ledger: Ledger, finished: dict[str, list[Shard]]
+    job: Job, files: list[File], scheduler: Scheduler, ledger: Ledger, earlier: dict[str, EarlierShards]
 ) -> Manifest:
     _warn_of_idle_workers(files, scheduler.executor.workers)
     with contextlib.closing(Progress(sum(file.size for file in files))) as progress:
         scheduler.tick = progress.show
-        made = drive(job, plan_tasks(files), scheduler, progress, ledger, finished)
+        made = drive(job, plan_tasks(files), scheduler, progress, ledger, earlier)
     extras = formats.BY_NAME[job.plan.format].other_files(made)
     manifest = Manifest(
         **msgspec.structs.asdict(job.plan),

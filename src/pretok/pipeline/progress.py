@@ -1,37 +1,15 @@
-"""Progress and log lines, on stderr."""
+"""How far a run has come, on stderr."""
 
-import contextlib
 import logging
 import sys
 import time
-from collections.abc import Iterator
 from typing import Any
 
+from pretok.logs import LogLines
 from pretok.units import metric
 
-log = logging.getLogger("pretok")
+log = logging.getLogger(__name__)
 LINE_SECONDS = 10.0  # between plain lines
-
-
-class _Lines(logging.Handler):
-    bar: Any = None
-
-    def emit(self, record: logging.LogRecord) -> None:
-        (print if self.bar is None else self.bar.write)(record.getMessage(), file=sys.stderr)
-
-
-@contextlib.contextmanager
-def logging_to_stderr(quiet: bool) -> Iterator[None]:
-    handler, before = _Lines(), (log.level, log.propagate)
-    log.addHandler(handler)
-    log.setLevel(logging.WARNING if quiet else logging.INFO)
-    log.propagate = False
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(before[0])
-        log.propagate = before[1]
 
 
 class Progress:
@@ -45,7 +23,7 @@ class Progress:
         if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
             from tqdm import tqdm
 
-            self.bar = _Lines.bar = tqdm(
+            self.bar = LogLines.bar = tqdm(
                 total=total or None, unit="B", unit_scale=True, dynamic_ncols=True, smoothing=0
             )
 
@@ -82,4 +60,4 @@ class Progress:
             self.phase = ""
             self.show(now=True)
             self.bar.close()
-            _Lines.bar = None
+            LogLines.bar = None

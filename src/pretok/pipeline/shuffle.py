@@ -5,6 +5,7 @@ documents that fit in memory, and writes each run as one file, dealt into bucket
 the keys. When buckets fit in memory too, the assemble step sorts each as it reads it.
 """
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -17,9 +18,12 @@ from numpy.typing import NDArray
 
 from pretok.documents import Documents
 from pretok.executors.scheduler import Scheduler
-from pretok.pipeline.borders import Bucket, Packer, Piece
+from pretok.pipeline.borders import Grouper
 from pretok.pipeline.job import Job
-from pretok.pipeline.work import Block, BlockWriter, Work
+from pretok.pipeline.work import names
+from pretok.pipeline.work.blocks import Block, BlockWriter, Schema
+from pretok.pipeline.work.folder import Work
+from pretok.pipeline.work.pieces import SHUFFLE_KEY, Bucket, Piece
 
 RUN_BYTES = 64 << 20
 BUCKET_BYTES = 32 << 20
@@ -30,7 +34,8 @@ SYNC_ABOVE = 8 << 30  # A smaller job is encoded again in less time than a crash
 
 class Run(Struct):
     checksum: str
-    buckets: list[Block]
+    schema: Schema
+    buckets: list[tuple[int, int, int]]  # each one's documents, tokens, and position in the file
 
 
 class Round(Struct):
@@ -42,10 +47,10 @@ class Round(Struct):
     durable: bool
     runs: list[int]  # how many, for each bucket of the round before
 
-    def names(self, split: str) -> Iterator[list[str]]:
+    def run_names(self, split: str) -> Iterator[list[str]]:
         numbers = itertools.count()
         for count in self.runs:
-            yield [_run_name(split, self.number, next(numbers)) for _ in range(count)]
+            yield [names.shuffle_run(split, self.number, next(numbers)) for _ in range(count)]
 
 
 class Deal(NamedTuple):
@@ -54,10 +59,6 @@ class Deal(NamedTuple):
     used_bits: int
     bits: int
     durable: bool
-
-
-def _run_name(split: str, round_: int, number: int) -> str:
-    return f"shuffle-{split}-{round_}-{number}"
 
 
 def shuffle_keys(first: int, count: int, seed: int) -> NDArray[np.uint64]:
@@ -72,7 +73,7 @@ def shuffle_keys(first: int, count: int, seed: int) -> NDArray[np.uint64]:
 
 def whole_run(job: Job, name: str) -> Run | None:
     run = job.work.load(name, Run)
-    return run if run and job.work.intact(f"{name}.run", run.checksum) else None
+    return run if run and job.work.is_intact(names.run_file(name), run.checksum) else None
 
 
 def deal(job: Job, name: str, order: Deal) -> Run:
@@ -80,49 +81,53 @@ def deal(job: Job, name: str, order: Deal) -> Run:
     if run := whole_run(job, name):
         return run
     documents = Documents.join(batch for piece in order.pieces for batch in piece.batches(work))
-    if order.first is None:
-        keys = np.concatenate([work.offsets_and_keys(p.whole)[1][p.first : p.last] for p in order.pieces])  # type: ignore[arg-type]
-    else:
-        keys = shuffle_keys(order.first, len(documents), job.config.seed)
+    if order.first is not None:
+        columns = {
+            **documents.per_document,
+            SHUFFLE_KEY: shuffle_keys(order.first, len(documents), job.config.seed),
+        }
+        documents = dataclasses.replace(documents, per_document=columns)
+    keys, schema = documents.per_document[SHUFFLE_KEY], Schema.of(documents)
     buckets = (keys << np.uint64(order.used_bits) >> np.uint64(64 - order.bits)).astype(np.uint8)
     ends = np.bincount(buckets, minlength=1 << order.bits).cumsum()
     blocks = []
-    with work.create(f"{name}.run", order.durable) as sink:
+    with work.create(names.run_file(name), order.durable) as sink:
         for members in np.split(buckets.argsort(kind="stable"), ends[:-1]):
-            writer = BlockWriter(sink, f"{name}.run")
+            writer = BlockWriter(sink, names.run_file(name), schema)
             for batch in documents.take_in_steps(members):
                 writer.add(batch)
-            blocks.append(writer.finish(keys[members]))
-    run = Run(sink.checksum, blocks)
+            blocks.append(writer.finish())
+    run = Run(sink.checksum, schema, [(block.documents, block.tokens, block.position) for block in blocks])
     work.save(name, run, order.durable)
     return run
 
 
 def dealt_documents(scheduler: Scheduler, work: Work, split: str) -> int:
     """How many of a split's first documents an earlier run has in whole files of the shuffle."""
-    if done := work.load(f"shuffle-{split}", Round):
-        names = ((name,) for group in done.names(split) for name in group)
-        if sum(run is None for run in scheduler.map(whole_run, names)) == 0:
+    if done := work.load(names.shuffle_round(split), Round):
+        runs = ((name,) for group in done.run_names(split) for name in group)
+        if sum(run is None for run in scheduler.map(whole_run, runs)) == 0:
             return done.documents
-        work.remove(f"shuffle-{split}")
+        work.remove(names.shuffle_round(split))
     return sum(_first_runs(scheduler, work, split))
 
 
 def _first_runs(scheduler: Scheduler, work: Work, split: str) -> list[int]:
     """The documents in each run of the first round, up to the first run that is not whole."""
-    names = itertools.takewhile(work.size, (_run_name(split, 0, number) for number in itertools.count()))
-    runs = scheduler.map(whole_run, ((name,) for name in names))
-    counts = [sum(block.documents for block in run.buckets) if run else 0 for run in runs]
+    saved = itertools.takewhile(work.size, (names.shuffle_run(split, 0, number) for number in itertools.count()))
+    runs = scheduler.map(whole_run, ((name,) for name in saved))
+    counts = [sum(documents for documents, _, _ in run.buckets) if run else 0 for run in runs]
     return list(itertools.takewhile(bool, counts))
 
 
 def shuffled(scheduler: Scheduler, work: Work, split: str, pieces: list[Piece]) -> Iterator[Piece]:
     """The pieces' documents in their shuffled order."""
     documents, tokens = sum(piece.last for piece in pieces), sum(piece.tokens for piece in pieces)
-    size = tokens * (work.dtype.itemsize + work.masked) + documents * DOCUMENT_BYTES
+    assert isinstance(pieces[0].whole, Block)
+    size = tokens * pieces[0].whole.schema.token_bytes + documents * DOCUMENT_BYTES
     bits = max(1, math.ceil(math.log2(size / BUCKET_BYTES)))
     rounds = -(-bits // MOST_BITS)
-    done = work.load(f"shuffle-{split}", Round) or Round(
+    done = work.load(names.shuffle_round(split), Round) or Round(
         -1, documents, [(bits + n) // rounds for n in range(rounds)], size > SYNC_ABOVE, []
     )
     run_tokens = max(1, tokens * RUN_BYTES // size)
@@ -141,10 +146,10 @@ def shuffled(scheduler: Scheduler, work: Work, split: str, pieces: list[Piece]) 
             groups = ([*map(Piece.of, blocks)] for blocks in _buckets(work, split, done))
             for _ in scheduler.map(deal, _deals(work, split, groups, new, run_tokens, [])):
                 pass
-        work.save(f"shuffle-{split}", new, new.durable)
-        for name in itertools.chain.from_iterable(done.names(split)):
+        work.save(names.shuffle_round(split), new, new.durable)
+        for name in itertools.chain.from_iterable(done.run_names(split)):
             work.remove(name)
-            work.remove(f"{name}.run")
+            work.remove(names.run_file(name))
         done = new
     for blocks in _buckets(work, split, done):
         yield Piece.of(Bucket(tuple(blocks), sum(b.documents for b in blocks), sum(b.tokens for b in blocks)))
@@ -156,28 +161,28 @@ def _deals(
     """A round's calls. Notes in `new` how many each group has. `dealt` is the first round's earlier runs."""
     numbers, place, used = itertools.count(len(dealt)), sum(dealt), sum(new.bits[: new.number])
     for group in groups:
-        packer = Packer(work, run_tokens, skip=sum(dealt))
+        grouper = Grouper(work, run_tokens, skip=sum(dealt))
         new.runs.append(len(dealt))
-        for run in itertools.chain(*map(packer.add, group), packer.flush()):
+        for run in itertools.chain(*map(grouper.add, group), grouper.flush()):
             order = Deal(run, None if new.number else place, used, new.bits[new.number], new.durable)
-            yield _run_name(split, new.number, next(numbers)), order
+            yield names.shuffle_run(split, new.number, next(numbers)), order
             place += sum(piece.last - piece.first for piece in run)
             new.runs[-1] += 1
 
 
 def _buckets(work: Work, split: str, done: Round) -> Iterator[list[Block]]:
-    for names in done.names(split):
+    for group in done.run_names(split):
         # Arrays, because the first round of a huge corpus has a hundred million blocks.
         tables = []
-        for name in names:
+        for name in group:
             if not (run := work.load(name, Run)):
                 raise OSError(f"{work.path(name)} is missing")
-            tables.append(
-                np.array([(block.documents, block.tokens, block.position) for block in run.buckets], np.uint32)
-            )
+            schema = run.schema
+            tables.append(np.array(run.buckets, np.uint32))
         for bucket in range(1 << done.bits[done.number]):
             blocks = (
-                Block(f"{name}.run", *table[bucket].tolist()) for name, table in zip(names, tables, strict=True)
+                Block(names.run_file(name), schema, *table[bucket].tolist())
+                for name, table in zip(group, tables, strict=True)
             )
             if filled := [block for block in blocks if block.documents]:
                 yield filled

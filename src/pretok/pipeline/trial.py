@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from pretok.errors import PretokError
 from pretok.pipeline.job import EncodedRecords, Job
-from pretok.pipeline.stops import all_bad
+from pretok.pipeline.ledger import all_bad
 from pretok.sources.files import BadFile, Extent, File, Records
 from pretok.sources.reading import Unreachable
 from pretok.sources.tasks import plan_tasks

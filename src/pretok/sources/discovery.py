@@ -32,6 +32,7 @@ LIKELY_METADATA = re.compile(
     r"(?i)(licen[cs]e|copying|notice)(\.(md|txt|rst))?|(state|_?metadata|croissant|manifest)\.json"
 )
 OUR_NAMES = re.compile(r"shard-\d{5,}\..+|manifest\.json|skipped\.jsonl|(dataset_\w+|state)\.json")
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 TYPES_WITH = {
     "encoding": ("jsonl", "json", "text", "csv", "tsv"),
     "separator": ("text", "csv", "tsv"),
@@ -57,7 +58,8 @@ def find_files(source: Source, index: int) -> list[File]:
         raise
     except Exception as error:  # Each remote filesystem has errors of its own.
         if isinstance(error, FileNotFoundError) and not remote:
-            raise ConfigError(f"input: {error.filename} does not exist") from None
+            hint = f"; for a dataset on the Hub, use input.dataset={path}" if HUB_NAME.fullmatch(path) else ""
+            raise ConfigError(f"input: {error.filename} does not exist{'' if type_of(path)[0] else hint}") from None
         status = answer_in(error)[0]
         if isinstance(error, FileNotFoundError) and status in (0, 401, 403, 404) and not may_pass(error):
             raise ConfigError(f"input: {path} does not exist, or needs a login") from None

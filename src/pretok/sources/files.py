@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from pretok.documents import Texts
 from pretok.errors import PretokError
 
 BATCH_BYTES = 2 << 20
@@ -24,6 +25,7 @@ class File(NamedTuple):
     type: str
     compression: str | None = None
     divisible: bool = False  # whether it can be read from the middle
+    shard: int = 0  # its number, among the shards of a streamed dataset or of an output
 
     @property
     def is_remote(self) -> bool:
@@ -58,16 +60,30 @@ class Records:
     bad: dict[int, str] = field(default_factory=dict)  # what is wrong, by index
     repaired: list[int] = field(default_factory=list)
 
-    def content(self) -> list[Any]:
-        """Buffers that tell these records from any others. The first is the bulk."""
-        notes = repr((list(self.bad), self.repaired)).encode()
-        if isinstance(self.values, list):
-            return [msgspec.json.encode(self.values, enc_hook=repr), notes]
-        return [self.values.bytes(), self.values.offsets - self.values.offsets[0], notes]
+    def content(self) -> Texts:
+        """Each record as bytes, for its weight and its digest."""
+        if isinstance(self.values, Texts):
+            return self.values
+        return Texts.from_bytes(map(msgspec.json.Encoder(enc_hook=repr).encode, self.values))
 
     def before(self, row: int) -> "Records":
-        bad = {index: cause for index, cause in self.bad.items() if index < row}
-        return replace(self, values=self.values[:row], bad=bad, repaired=[i for i in self.repaired if i < row])
+        return self.divide(row)[0]
+
+    def divide(self, row: int) -> tuple["Records", "Records"]:
+        """The records before a row, and the others."""
+
+        def between(first: int, last: int, end: int) -> Records:
+            return replace(
+                self,
+                values=self.values[first:last],
+                places=self.places[first:last],
+                end=end,
+                stored=self.stored * (last - first) / max(len(self.values), 1),
+                bad={index - first: cause for index, cause in self.bad.items() if first <= index < last},
+                repaired=[index - first for index in self.repaired if first <= index < last],
+            )
+
+        return between(0, row, int(self.places[row - 1]) if row else 0), between(row, len(self.values), self.end)
 
 
 class BadFile(PretokError):

@@ -104,7 +104,9 @@ def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Sou
     else:
         size = sum(entry.size for entry in entries) // shards
         stamp = xxhash.xxh3_64_hexdigest(ascii([(entry.size, entry.stamp) for entry in entries]).encode())
-        return source, [File(index, f"{name}, shard {n}", str(n), size, stamp, "streamed") for n in range(shards)]
+        return source, [
+            File(index, f"{name}, shard {n}", "", size, stamp, "streamed", shard=n) for n in range(shards)
+        ]
     raise ConfigError(f"input: the dataset {redact(name)}: {problem}")
 
 
@@ -182,7 +184,7 @@ def read_dataset(extent: Extent, source: Source, chat: bool) -> Iterator[Records
 def read_streamed(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
     with failures_explained():
         whole = _stream(source)
-        shard = whole.shard(whole.num_shards, int(extent.file.url)).with_format("arrow")
+        shard = whole.shard(whole.num_shards, extent.file.shard).with_format("arrow")
         batches = (batch for table in shard.iter(ROWS) for batch in _joined(table))
         yield from to_batches(((batch, batch.nbytes) for batch in batches), str(source.field), chat)
 

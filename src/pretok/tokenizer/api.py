@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from pretok import config as schema
-from pretok.documents import Texts, holds_text, repair, to_arrow
+from pretok.documents import LOSS_MASK, Texts, holds_text, repair, to_arrow
 from pretok.errors import ConfigError, suggest
 from pretok.tokenizer import reference
 from pretok.tokenizer.backends import Backend, Tiktoken
@@ -131,8 +131,7 @@ class Tokenizer:
         assert options
         chat = ChatEncoder(self, options, self.bos_id if self.rules.adds_bos else None, self.eos_id)
         documents = chat.encode_one(chat.parse(messages), self.encode)
-        assert documents.mask is not None
-        return documents.ids, documents.mask
+        return documents.ids, documents.per_token[LOSS_MASK]
 
     def encode_texts(
         self,

@@ -1,4 +1,4 @@
-"""All that a run refuses before it encodes. Nothing here writes, so the dry run makes the same checks."""
+"""Whether a run can write where it must. Nothing here writes, so the dry run makes the same checks."""
 
 import contextlib
 import errno
@@ -7,40 +7,14 @@ import tempfile
 import uuid
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
 
 from pretok.errors import ConfigError, PretokError
-from pretok.executors.scheduler import Scheduler
 from pretok.fs.folders import LocalFolder
-from pretok.pipeline.assemble import finished_shards
 from pretok.pipeline.job import Job
-from pretok.pipeline.output import ownership, replacing, resume
+from pretok.pipeline.output import ownership, replacing
 from pretok.shards import formats
-from pretok.shards.manifest import MANIFEST, PLAN, SPLITS, Plan, Shard
+from pretok.shards.manifest import MANIFEST, PLAN, SPLITS
 from pretok.sources.files import File
-
-
-class Earlier(NamedTuple):
-    """An unfinished run that this one goes on from."""
-
-    plan: Plan
-    finished: dict[str, list[Shard]]
-    kept: resume.Kept | None = None  # None if all its parts still hold
-    is_lost: bool = False  # whether its work folder is
-
-
-def check_unfinished(job: Job, files: list[File], scheduler: Scheduler) -> Earlier | None:
-    if not (claimed := ownership.read_plan(job.output, PLAN)):
-        return None
-    resume.check_settings(job, claimed)
-    if ownership.read_plan(job.work, ownership.WORK_PLAN) == claimed:
-        finished = {split: finished_shards(job, split) for split in job.splits}
-        kept = resume.check_inputs(job, claimed, files, finished, scheduler)
-        resume.check_on_error(job, kept)
-        return Earlier(claimed, finished, kept)
-    if claimed.inputs != job.plan.inputs:
-        raise ConfigError(f"{job.output} was begun with other input, in another work_dir\n{resume.WAYS_OUT}")
-    return Earlier(claimed, {split: [] for split in job.splits}, is_lost=True)
 
 
 def check_places(job: Job, files: list[File]) -> None:

@@ -10,7 +10,8 @@ from pretok.errors import ConfigError, PretokError
 from pretok.fs import locks
 from pretok.fs.cache import cache_folder
 from pretok.fs.folders import PRIVATE, Folder, LocalFolder, checksum, folder_at
-from pretok.pipeline.work import Work
+from pretok.pipeline.work import names
+from pretok.pipeline.work.folder import Work
 from pretok.shards import formats
 from pretok.shards.manifest import (
     MANIFEST,
@@ -23,22 +24,20 @@ from pretok.shards.manifest import (
     read_manifest,
 )
 
-LOCK, WORK_PLAN = "lock", os.path.basename(PLAN)
 
-
-def folders(config: Config) -> tuple[Folder, str]:
-    """The output, and the path of its work folder."""
+def folders(config: Config) -> tuple[Folder, Work]:
+    """The output, and its work folder."""
     output = folder_at(config.output)
     if config.work_dir and "://" in config.work_dir:
         raise ConfigError("work_dir must be on a real filesystem, not behind a URL")
     if not config.work_dir and isinstance(output, LocalFolder):
-        return output, output.path(PRIVATE)
+        return output, Work(output.path(PRIVATE))
     if not config.work_dir and config.ray:
         raise ConfigError("on Ray, an output behind a URL needs work_dir: a folder that all nodes share")
     parent = os.path.abspath(os.path.expanduser(config.work_dir or cache_folder()))
     identity = output.url if isinstance(output, LocalFolder) else output.name
     work = os.path.join(parent, f"{PRIVATE}-{checksum(os.fsencode(identity))}")
-    return folder_at(config.output, scratch=work), work
+    return folder_at(config.output, scratch=work), Work(work)
 
 
 def check_is_ours(output: Folder) -> None:
@@ -69,7 +68,7 @@ def read_plan(folder: Folder, name: str) -> Plan | None:
 
 def lock_file(output: Folder) -> Path:
     assert output.scratch
-    return Path(output.scratch, LOCK)
+    return Path(output.scratch, names.LOCK)
 
 
 @contextlib.contextmanager
@@ -100,17 +99,12 @@ def _clear(folder: str, is_doomed: Callable[[str], bool]) -> None:
                     os.unlink(entry.path)
 
 
-def clear_work(work: Work) -> None:
-    """The plan stays, as the sign that the folder is pretok's."""
-    _clear(work.url, lambda name: name not in (LOCK, WORK_PLAN) and not name.endswith(".node"))
-
-
 def remove_traces(output: Folder, work: Work) -> None:
     """Remove all that only an unfinished run needs."""
-    clear_work(work)
+    work.keep_only()
     output.remove(PLAN)
     for folder in {work.url, output.scratch or work.url}:
-        _clear(folder, lambda name: name != LOCK)
+        _clear(folder, lambda name: name != names.LOCK)
         with contextlib.suppress(OSError):
             os.rmdir(folder)
 
@@ -133,8 +127,8 @@ def recognised_files(output: Folder) -> list[str]:
     return [*found, SKIPPED]
 
 
-def remove_files(output: Folder, names: Collection[str]) -> None:
-    for name in names:
+def remove_files(output: Folder, paths: Collection[str]) -> None:
+    for name in paths:
         output.remove(name)
     for split in SPLITS if isinstance(output, LocalFolder) else ():
         with contextlib.suppress(OSError):

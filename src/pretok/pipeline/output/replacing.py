@@ -2,18 +2,14 @@
 
 import contextlib
 import dataclasses
-import os
-import posixpath
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from msgspec import Struct
 
 from pretok.errors import PretokError
-from pretok.fs.folders import PRIVATE, Folder, LocalFolder, RemoteFolder
+from pretok.fs.folders import PRIVATE, Folder
 from pretok.pipeline.job import Job
-from pretok.pipeline.output import ownership, resume
-from pretok.pipeline.work import Work
+from pretok.pipeline.output import changes, ownership
 from pretok.shards.corpus import check_sizes
 from pretok.shards.manifest import MANIFEST, PLAN, SPLITS, Manifest, Plan, from_json, is_output, to_json
 
@@ -32,13 +28,13 @@ class Swap(Struct):
 def staged(job: Job) -> Job:
     """The same job, writing to the staging folder."""
     output, work = ownership.folders(dataclasses.replace(job.config, output=job.output.path(STAGING)))
-    return dataclasses.replace(job, output=output, work=Work(work, job.plan))
+    return dataclasses.replace(job, output=output, work=work)
 
 
 def staged_plan(output: Folder, plan: Plan) -> Plan | None:
     """The plan of an unfinished --overwrite, if it has the same settings."""
     with contextlib.suppress(PretokError):  # Only another --overwrite can help a damaged one.
-        if (found := ownership.read_plan(output, STAGED_PLAN)) and not resume.changes(found, plan):
+        if (found := ownership.read_plan(output, STAGED_PLAN)) and not changes.in_settings(found, plan):
             return found
     return None
 
@@ -68,11 +64,11 @@ def finish_swap(job: Job) -> bool:
     names = [file.path for file in swap.manifest.files()]
     output.write(PLAN, to_json(swap.manifest))  # Until it has a manifest again, the folder is unfinished.
     output.remove(MANIFEST)
-    _sync(output)
+    output.sync("", *SPLITS)
     ownership.remove_files(output, set(swap.old_files) - set(names))
     with ThreadPoolExecutor(MOVES_AT_ONCE) as threads:
-        list(threads.map(lambda name: _move(output, f"{STAGING}/{name}", name), names))
-    _sync(output)
+        list(threads.map(lambda name: output.move(f"{STAGING}/{name}", name), names))
+    output.sync("", *SPLITS)
     output.write(MANIFEST, to_json(swap.manifest))
     ownership.remove_files(new.output, ownership.recognised_files(new.output))
     ownership.remove_traces(new.output, new.work)
@@ -80,32 +76,3 @@ def finish_swap(job: Job) -> bool:
     output.remove(SWAP)
     output.remove(STAGING)
     return True
-
-
-def _sync(folder: Folder) -> None:
-    if isinstance(folder, LocalFolder):
-        for name in ("", *SPLITS):
-            with contextlib.suppress(FileNotFoundError):
-                folder.sync(name)
-
-
-def _move(folder: Folder, name: str, to: str) -> None:
-    """Give a file another name, in place of any file that has it, unless it has been moved already."""
-
-    def move_object(fs: Any, path: str) -> None:
-        target = RemoteFolder._with_parent(fs, path.removesuffix(name) + to)
-        if fs.async_impl:  # `mv` would take a bracket in the name for a glob.
-            fs.cp_file(path, target)
-            fs.rm_file(path)
-        else:
-            fs.mv(path, target)
-
-    if folder.size(name) is None:
-        return
-    if isinstance(folder, RemoteFolder):
-        folder.remove(to)  # SFTP renames onto no existing file.
-        with contextlib.suppress(FileNotFoundError):  # A try whose reply was lost has moved it.
-            folder._do(move_object, name)
-    else:
-        os.makedirs(posixpath.dirname(folder.path(to)), exist_ok=True)
-        os.replace(folder.path(name), folder.path(to))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from pretok.documents import Documents, from_arrow, to_arrow
+from pretok.documents import LOSS_MASK, Documents, from_arrow, to_arrow
 from pretok.fs.folders import Folder, checksum
 from pretok.shards.formats.base import Chunk, Contents, Format
 from pretok.shards.manifest import SPLITS, Manifest, Plan, Shard, Split, filled, to_json
@@ -34,9 +34,9 @@ def _rebatch(batches: Iterable[Documents]) -> Iterator[Documents]:
 def _record_batch(documents: Documents) -> pa.RecordBatch:
     ids, offsets = documents.ids, to_arrow(documents.offsets.astype(np.int32))
     columns = {"input_ids": ids}
-    if documents.mask is not None:
+    if (mask := documents.per_token.get(LOSS_MASK)) is not None:
         columns["attention_mask"] = np.ones(len(ids), np.int8)
-        columns["labels"] = np.where(documents.mask, ids.astype(np.int32), np.int32(UNTRAINED))
+        columns["labels"] = np.where(mask, ids.astype(np.int32), np.int32(UNTRAINED))
     lists = [pa.ListArray.from_arrays(offsets, to_arrow(values)) for values in columns.values()]
     return pa.RecordBatch.from_arrays(lists, list(columns))
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pretok.documents import Documents
+from pretok.documents import LOSS_MASK, Documents
 from pretok.errors import PretokError
 from pretok.fs.folders import Folder
 from pretok.shards.manifest import MANIFEST, Manifest, Plan, Shard, Split
@@ -31,7 +31,8 @@ class Chunk(NamedTuple):
         return labels if labels.itemsize == 1 else (labels >= 0).view(np.uint8)
 
     def documents(self) -> Documents:
-        return Documents(self.ids, np.append(0, self.ends), self.mask(0, len(self.ids)))
+        mask = self.mask(0, len(self.ids))
+        return Documents(self.ids, np.append(0, self.ends), {} if mask is None else {LOSS_MASK: mask})
 
 
 def misdescribed(shard: Shard, plan: Plan, cause: str) -> PretokError:

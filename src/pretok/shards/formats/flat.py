@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pretok.documents import Documents, Offsets
+from pretok.documents import LOSS_MASK, Documents, Offsets
 from pretok.fs.folders import Folder
 from pretok.shards.formats.base import Chunk, Contents, Format, misdescribed
 from pretok.shards.manifest import Plan, Shard, Stored
@@ -39,7 +39,7 @@ class Flat(Format):
             for batch in batches:
                 ids.write(batch.ids)
                 if mask:
-                    mask.write(batch.mask)
+                    mask.write(batch.per_token[LOSS_MASK])
                 ends.append(batch.offsets[1:] + done)
                 done += len(batch.ids)
         index = np.concatenate(ends)

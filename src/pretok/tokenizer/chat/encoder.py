@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pretok.config import ChatConfig
-from pretok.documents import Documents, Texts, offsets_of
+from pretok.documents import LOSS_MASK, Documents, Texts, offsets_of
 from pretok.errors import ConfigError
 from pretok.tokenizer.chat.messages import ROLES, Message, read_messages, role_of
 from pretok.tokenizer.presets import Rules
@@ -112,15 +112,14 @@ class ChatEncoder:
         edges = 3 * np.column_stack([firsts[:-1], firsts[1:]]).ravel()
         row = pool.take(np.insert(pieces, edges, np.tile([0, 1], len(conversations))))
         mask = np.repeat(np.insert(np.repeat(trained, 3), edges, 0), row.lengths)
-        documents = Documents(row.ids, row.offsets[3 * firsts + 2 * np.arange(len(firsts))], mask)
+        documents = Documents(row.ids, row.offsets[3 * firsts + 2 * np.arange(len(firsts))], {LOSS_MASK: mask})
 
         truncated = documents.lengths > (self.config.max_length or len(documents.ids))
         if truncated.any():
             documents = self._truncate(documents, truncated)
-        assert documents.mask is not None
         untrained = np.ones(len(documents), np.bool_)
         if len(documents):
-            untrained = np.maximum.reduceat(documents.mask, documents.offsets[:-1]) == 0
+            untrained = np.maximum.reduceat(documents.per_token[LOSS_MASK], documents.offsets[:-1]) == 0
         notes = np.bitwise_or.reduceat(notes, firsts[:-1])
         return EncodedChat(documents, notes, truncated, untrained, Texts(texts.data, texts.offsets[firsts]))
 
@@ -133,7 +132,7 @@ class ChatEncoder:
             trained += [is_trained] * 3
         row = Documents.from_lists([*pieces, self.frames[1]])
         mask = np.array([*trained, False], np.uint8).repeat(row.lengths)
-        whole = Documents(row.ids, row.offsets[[0, -1]], mask)
+        whole = Documents(row.ids, row.offsets[[0, -1]], {LOSS_MASK: mask})
         fits = len(mask) <= (self.config.max_length or len(mask))
         return whole if fits else self._truncate(whole, np.array([True]))
 
@@ -148,8 +147,7 @@ class ChatEncoder:
     def _truncate(self, documents: Documents, truncated: NDArray[np.bool_]) -> Documents:
         starts = documents.offsets[:-1]
         kept = documents.between(starts, starts + np.minimum(documents.lengths, self.config.max_length or 0))
-        assert kept.mask is not None
-        ids, mask, last = kept.ids.copy(), kept.mask.copy(), kept.offsets[1:][truncated] - 1
+        ids, mask, last = kept.ids.copy(), kept.per_token[LOSS_MASK].copy(), kept.offsets[1:][truncated] - 1
         if self.eos is not None:
             ids[last], mask[last] = self.eos, 0
-        return Documents(ids, kept.offsets, mask)
+        return Documents(ids, kept.offsets, {LOSS_MASK: mask})

@@ -1,0 +1,161 @@
+"""The job of `pretok run`: texts or conversations become documents."""
+
+import functools
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from pretok.config import Config, Source
+from pretok.documents import Documents, Texts
+from pretok.errors import PretokError, printable, suggest
+from pretok.jobs.planning import describe_tokenizer, make_plan, resolve_inputs
+from pretok.pipeline.job import EncodedRecords, Job
+from pretok.pipeline.output import ownership
+from pretok.pipeline.output.replacing import staged_plan
+from pretok.pipeline.work.receipts import Fate
+from pretok.shards.manifest import SPLITS, Input, Manifest
+from pretok.sources.files import Extent, File, Records
+from pretok.sources.reading import read
+from pretok.tokenizer.api import Tokenizer
+from pretok.tokenizer.backends import Unencodable
+from pretok.tokenizer.chat.encoder import USUAL_ROLES, ChatEncoder
+from pretok.tokenizer.loading import load_tokenizer
+
+log = logging.getLogger(__name__)
+
+
+# The fates that go with the tokenizer's notes.
+NOTED = np.array([0, Fate.SLICED, Fate.SPELLS_SPECIAL, Fate.SLICED | Fate.SPELLS_SPECIAL])
+
+
+@dataclass
+class TextJob(Job):
+    sources: list[Source]
+    tokenizer: Tokenizer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An iterable dataset stays in the driver: it may not pickle, and no worker reads it."""
+        kept = [each.files[0].type == "iterable" for each in self.plan.inputs]
+        sources = [
+            replace(source, rows=None) if stays else source
+            for source, stays in zip(self.sources, kept, strict=True)
+        ]
+        return TextJob, (
+            replace(self.config, input=()),
+            self.plan,
+            self.output,
+            self.work,
+            sources,
+            self.tokenizer,
+        )
+
+    @functools.cached_property
+    def chat(self) -> ChatEncoder | None:
+        options = self.config.chat
+        return None if options is None else ChatEncoder(self.tokenizer, options, self.plan.bos_id, self.plan.eos_id)
+
+    @functools.cached_property
+    def allowed(self) -> frozenset[int]:
+        return self.tokenizer.allowed_ids(self.config.allowed_special or ())
+
+    def warm_up(self) -> None:
+        """Compile, build tables and check the chat format once, before any worker needs them."""
+        self.tokenizer.encode("", allowed_special=self.config.allowed_special or ())
+        for role in sorted(self.chat.trained_roles.difference(USUAL_ROLES)) if self.chat else ():
+            log.warning(
+                "chat.train_on: %r is no usual role; unless the data has it, %s", role, suggest(role, USUAL_ROLES)
+            )
+
+    def environment(self) -> dict[str, Any]:
+        return super().environment() | self.tokenizer.backend.identity()
+
+    def amend(self, manifest: Manifest, files_read: int) -> None:
+        if manifest.cut_at_max_tokens:
+            (only,) = manifest.inputs
+            manifest.inputs = [Input(only.source, only.commit, only.files[:files_read])]
+
+    def read(self, extent: Extent) -> Iterator[Records]:
+        return read(extent, self.sources[extent.file.source], self.plan.loss_mask)
+
+    def encode(self, batch: Records) -> EncodedRecords:
+        fates = np.full(len(batch.values), Fate.EMPTY, np.uint16)
+        sizes = np.zeros(len(fates), np.uint32)
+        rows, documents, texts, facts = self._conversations(batch) if self.chat else self._texts(batch)
+        sizes[rows] = texts.lengths
+        held_out = self._held_out(texts)
+        fates[rows] = np.where(held_out, Fate.VALIDATION, Fate.TRAIN) | facts
+        fates[batch.repaired] |= np.uint16(Fate.REPAIRED)
+        fates[list(batch.bad)] = Fate.BAD
+        if not (kept := documents.lengths > 0).all():  # A normalizer left nothing, and there are no markers.
+            fates[rows[~kept]] = Fate.EMPTY
+        documents = documents.astype(self.plan.dtype)
+        chosen = zip(SPLITS, (kept & ~held_out, kept & held_out), strict=True)
+        splits = {
+            name: documents if mask.all() else documents.take(np.flatnonzero(mask))
+            for name, mask in chosen
+            if mask.any()
+        }
+        return EncodedRecords(splits, fates, sizes)
+
+    def _texts(self, batch: Records) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
+        """The rows that have text, and for each its ids, its text and its further fate."""
+        rows, texts = np.flatnonzero(batch.values.lengths), batch.values.without_empty()
+        try:
+            documents, notes = self.tokenizer.encode_texts(
+                [texts], self.plan.bos_id, self.plan.eos_id, self.allowed
+            )
+        except Unencodable:
+            for index, row in enumerate(rows.tolist()):
+                try:
+                    self.tokenizer.encode_texts([texts[index : index + 1]], allowed=self.allowed)
+                except Unencodable as error:
+                    batch.bad[row] = str(error)
+            batch.values = batch.values.without(batch.bad)
+            return self._texts(batch)
+        return rows, documents, texts, NOTED[notes]
+
+    def _conversations(self, batch: Records) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
+        assert self.chat
+        conversations = {}
+        for row, messages in enumerate(batch.values):
+            try:
+                if messages is not None and (turns := self.chat.parse(messages)):
+                    conversations[row] = turns
+            except ValueError as error:
+                batch.bad[row] = str(error)
+        chat = self.chat.encode(list(conversations.values()))
+        facts = NOTED[chat.notes] | chat.truncated * int(Fate.TRUNCATED) | chat.untrained * int(Fate.UNTRAINED)
+        return np.array(list(conversations), np.int64), chat.documents, chat.texts, facts
+
+    def _held_out(self, texts: Texts) -> NDArray[np.bool_]:
+        if not self.config.validation:
+            return np.zeros(len(texts), np.bool_)
+        hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
+        return hashes < np.uint64(math.floor(self.config.validation * 2**64))
+
+
+def prepare(config: Config, overwrite: bool) -> tuple[TextJob, list[File]]:
+    """Check and pin everything, writing nothing."""
+
+    tokenizer = load_tokenizer(config.tokenizer, config.max_run)
+    plan = make_plan(config, describe_tokenizer(tokenizer))
+    output, work = ownership.folders(config)
+    try:
+        ownership.check_is_ours(output)
+        earlier = [] if overwrite else [staged_plan(output, plan), ownership.earlier_plan(output)]
+    except OSError as error:
+        raise PretokError(f"cannot read {output}: {error.strerror}") from None
+    pinned = [source for each in earlier if each for source in each.inputs]
+    sources, files, plan.inputs = resolve_inputs(config.input, pinned)
+    job = TextJob(config, plan, output, work, sources, tokenizer)
+    names = {id_: f"{printable(name)} ({id_})" for name, id_ in tokenizer.special_tokens.items()}
+    bos, eos = ("none" if id_ is None else names[id_] for id_ in (plan.bos_id, plan.eos_id))
+    log.info("Tokenizer %s; bos: %s; eos: %s", printable(tokenizer.name), bos, eos)
+    job.warm_up()
+    return job, files

@@ -1,0 +1,132 @@
+"""The work folder: blocks of documents, and small records of what has been done."""
+
+import contextlib
+import itertools
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from pretok.documents import Documents
+from pretok.fs.cache import seal, unseal
+from pretok.fs.folders import LocalFolder, checksum
+from pretok.pipeline.work import names
+from pretok.pipeline.work.blocks import Block, read_block
+from pretok.pipeline.work.names import Part
+from pretok.pipeline.work.receipts import Receipt, Skipped
+from pretok.sources.tasks import Task
+
+Record = TypeVar("Record")
+
+
+class Position(NamedTuple):
+    """How much comes before some point of the input."""
+
+    documents: Counter[str]  # by split
+    train_tokens: int = 0
+    is_exact: bool = True  # After a missing receipt, the true numbers may be higher.
+
+    def after(self, receipt: Receipt) -> "Position":
+        documents = Counter({split: block.documents for split, block in receipt.blocks.items()})
+        tokens = receipt.blocks["train"].tokens if "train" in receipt.blocks else 0
+        return Position(self.documents + documents, self.train_tokens + tokens, self.is_exact)
+
+
+class SavedPart(NamedTuple):
+    part: Part
+    receipt: Receipt
+    start: Position
+    end: Position
+
+
+class SavedTask(NamedTuple):
+    task: Task
+    parts: list[SavedPart]
+    start: Position
+
+    @property
+    def unbroken(self) -> list[SavedPart]:
+        """Its parts before the first that is missing."""
+        return [saved for number, saved in enumerate(self.parts) if saved.part.number == number]
+
+    @property
+    def is_whole(self) -> bool:
+        return any(saved.receipt.last for saved in self.unbroken)
+
+
+class Work(LocalFolder):
+    """Little here is synced to disk, so nothing here is trusted after a crash until its checksum agrees."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, path, path)
+
+    def save(self, name: str, record: Any, durable: bool = False) -> None:
+        self.write(name, seal(msgspec.msgpack.encode(record)), durable)
+
+    def load(self, name: str, kind: type[Record]) -> Record | None:
+        """None if the record is missing or damaged."""
+        try:
+            data = unseal(self.read(name))
+        except FileNotFoundError:
+            return None
+        return None if data is None else msgspec.msgpack.decode(data, type=kind)
+
+    def is_intact(self, name: str, expected_checksum: str) -> bool:
+        return bool(self.size(name)) and checksum(self.map(name)) == expected_checksum
+
+    def documents(self, block: Block) -> Documents:
+        return read_block(block, self.map(block.file))
+
+    def skipped_records(self, part: Part) -> Iterator[Skipped]:
+        with open(self.path(part.file(names.SKIPPED)), "rb") as file:
+            yield from map(msgspec.json.Decoder(Skipped).decode, file)
+
+    def receipts(self, task: Task, first: int = 0) -> Iterator[Receipt]:
+        """A task's receipts, up to the first that is not there yet."""
+        key = task.key
+        for number in itertools.count(first):
+            if not (receipt := self.load(Part(key, number).receipt, Receipt)):
+                return
+            yield receipt
+            if receipt.last:
+                return
+
+    def walk(self, tasks: Iterable[Task]) -> Iterator[SavedTask]:
+        """Each task with all the receipts that it has, and where in the input their documents lie."""
+        numbers = defaultdict(set)
+        for part in filter(None, map(names.part_of, self._names())):
+            numbers[part.task].add(part.number)
+        position = Position(Counter())
+        for task in tasks:
+            saved, key = SavedTask(task, [], position), task.key
+            for number in sorted(numbers.pop(key, ())):
+                if receipt := self.load((part := Part(key, number)).receipt, Receipt):
+                    start = position if number == len(saved.parts) else position._replace(is_exact=False)
+                    saved.parts.append(SavedPart(part, receipt, start, position := start.after(receipt)))
+            if position.is_exact and not saved.is_whole:
+                position = position._replace(is_exact=False)
+            yield saved
+
+    def shard_records(self, split: str) -> dict[int, str]:
+        """The name of each shard's record. It is this version's where there are two."""
+        found: dict[int, str] = {}
+        for name in self._names():
+            if (shard := names.shard_of(name)) and shard[0] == split:
+                found[shard[1]] = name if name == names.shard(*shard) else found.get(shard[1], name)
+        return found
+
+    def keep_only(
+        self, part: Callable[[Part], bool] = lambda _: False, shuffle: bool = False, shards: Iterable[str] = ()
+    ) -> None:
+        """Remove all work, except for the parts that pass a test, the shuffle if asked, and these records."""
+        records = set(shards)
+        for name in [name for name in self._names() if names.is_work(name) and name not in records]:
+            found = names.part_of(name)
+            if not (part(found) if found else shuffle and names.is_of_shuffle(name)):
+                self.remove(name)
+
+    def _names(self) -> Iterator[str]:
+        with contextlib.suppress(FileNotFoundError), os.scandir(self.url) as entries:
+            yield from (entry.name for entry in entries)
