@@ -21,13 +21,13 @@ from helpers import command, contents, decoded, jsonl, make_texts, run, write, w
 from test_resume import ends_within, stop_after
 
 import pretok
+import pretok.jobs.dry_run
 from pretok import ConfigError, PretokError
 from pretok.cli.commands import commands
 from pretok.config import check_config
 from pretok.fs import cache, locks
 from pretok.fs.folders import folder_at
-from pretok.jobs import dry_run as dry_runs
-from pretok.jobs import text as text_job
+from pretok.jobs import planning
 from pretok.pipeline import trial
 
 pytestmark = pytest.mark.usefixtures("in_process", "small_tasks")
@@ -45,7 +45,7 @@ def old():
 
 def dry_run(input, output="out", overwrite=False, **config):
     given = {"input": input, "tokenizer": "gpt2", "output": output, **config}
-    return dry_runs.dry_run(check_config(given), overwrite, quiet=True)
+    return pretok.jobs.dry_run.dry_run(check_config(given), overwrite, quiet=True)
 
 
 def assert_refused(message, *arguments, **config):
@@ -276,8 +276,8 @@ def test_overwrite_on_a_remote_filesystem_that_renames(old):
 
 
 def test_a_file_that_one_source_lists_twice(monkeypatch):
-    prepare = text_job.prepare
-    monkeypatch.setattr(text_job, "prepare", lambda *given: ((made := prepare(*given))[0], made[1] * 2))
+    find = planning.find_files
+    monkeypatch.setattr(planning, "find_files", lambda *arguments: find(*arguments) * 2)
     assert_refused("lists in.jsonl twice", write("in.jsonl", jsonl(OLD)))
 
 

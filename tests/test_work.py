@@ -72,15 +72,14 @@ def test_columns_stay_with_their_documents(tmp_path):
 def begin_with_the_first_release(**config):
     """Its shards' records have no prefix, and its receipts cannot be decoded."""
     write("in.jsonl", jsonl(TEXTS))
-    while len(inodes()) < 8:
-        stop_after(15, "in.jsonl", **config)
     work = Work("out/.pretok")
+    while len(work.shard_records("train")) < 3:
+        stop_after(15, "in.jsonl", **config)
     for path in list(Path(work.url).glob(f"{names.VERSION}-*")):
         path.rename(path := path.with_name(path.name.split("-", 2)[2]))
         if not names.shard_of(path.name):
             work.save(path.name, "of another shape")
     recorded = len(work.shard_records("train"))
-    assert recorded > 1
     return dict(sorted(inodes().items())[:recorded])
 
 

@@ -78,10 +78,13 @@ def take_over(job: Job, files: list[File], scheduler: Scheduler, earlier: Earlie
         job.work.write(names.PLAN, to_json(job.plan))
     tokens = _drop_damaged_parts(job, files, scheduler, earlier)
     finished = sum(len(shards.finished) for shards in earlier.shards.values())
-    log.info("Resuming with %s tokens already encoded, and %s.", metric(tokens), plural(finished, "finished shard"))
     if unchecked := sum(len(shards.unchecked) for shards in earlier.shards.values()):
-        message = "Another version of pretok finished %s. Their input is encoded again, to check them."
-        log.info(message, plural(unchecked, "shard"))
+        message = "Resuming with %s of another version of pretok. Their input is encoded again, to check them."
+        log.info(message, plural(unchecked, "finished shard"))
+    else:
+        log.info(
+            "Resuming with %s tokens already encoded, and %s.", metric(tokens), plural(finished, "finished shard")
+        )
 
 
 def _saved_parts(job: Job, files: list[File]) -> Iterator[SavedPart]:
