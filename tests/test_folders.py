@@ -107,7 +107,7 @@ def test_an_old_llama_file_whose_bos_is_normalized():
     ],
 )
 def test_a_prefix_space_in_the_config_alone(name, wanted, like):
-    folder(small(name), tokenizer_config={"add_prefix_space": wanted})
+    folder(small(name), tokenizer_config={"add_prefix_space": wanted, "tokenizer_class": "GPT2Tokenizer"})
     if like:
         assert pretok.load_tokenizer("model").encode_batch(TEXTS).to_pylist() == library_ids(
             json.dumps(small(like)).encode(), TEXTS
@@ -115,6 +115,20 @@ def test_a_prefix_space_in_the_config_alone(name, wanted, like):
     else:
         with pytest.raises(ConfigError, match=r"add_prefix_space.*remove that key"):
             pretok.load_tokenizer("model")
+
+
+def test_other_keys_that_contradict_the_file():
+    bert = json.loads(pretok.load_tokenizer("google-bert/bert-base-uncased").backend.data)
+    generic = {"add_prefix_space": True, "tokenizer_class": "PreTrainedTokenizerFast"}
+    for file, config in [(bert, {"do_lower_case": False}), (small("gpt2"), generic)]:
+        with pytest.raises(ConfigError, match=f"{next(iter(config))}.*does the opposite"):
+            pretok.load_tokenizer(folder(file, tokenizer_config=config))
+
+
+def test_any_named_token_counts_but_those_of_an_outdated_map():
+    config = {"added_tokens_decoder": {}, "image_token": "<image>", "add_bos_token": False}
+    folder(small("gpt2"), tokenizer_config=config, special_tokens_map={"pad_token": "<old>"})
+    assert list(pretok.load_tokenizer("model").special_tokens) == ["<image>"]
 
 
 UNKNOWN = {
@@ -212,6 +226,8 @@ def test_the_library_gets_a_long_document_in_parts(model, monkeypatch):
         Path(json.__file__).read_text("utf-8") + "\n".join(make_texts(500)),
     )
     assert [tokenizer.encode_reference(text).tolist()] == library_ids(tokenizer.backend.data, [text])
+    lines = "潮水。\n" * 7000
+    assert [tokenizer.encode_reference(lines).tolist()] == library_ids(tokenizer.backend.data, [lines])
     with pytest.raises(PretokError, match="over 20,000 characters at once"):
         tokenizer.encode_reference("潮水。" * 7000)
 

@@ -26,7 +26,7 @@ PART_CHARACTERS = 1 << 17
 MOST_CHARACTERS = 1 << 21  # that it gets at once, where a document cannot be divided
 CONTEXT = 1 << 10
 SPLIT_AT_SPACES = ("Whitespace", "WhitespaceSplit", "BertPreTokenizer", "Metaspace", "ByteLevel", "Split")
-BETWEEN_WORDS = re.compile(r"(?<=[^\W\d]) (?=[^\W\d])")
+BETWEEN_WORDS = re.compile(r"(?<=\S)\s")
 
 
 class Contents(msgspec.Struct):

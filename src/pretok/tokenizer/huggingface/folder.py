@@ -84,7 +84,12 @@ def _summarize(name: str, data: bytes, others: dict[str, bytes], chosen: dict[st
         for reading, text in others.items():
             parsed[reading] = {key: value for key, value in json.loads(text).items() if value is not None}
         settings = parsed[SETTINGS[0]] | parsed[SETTINGS[1]]
-        new, prefix = _further_tokens(file, settings, parsed[ADDED_TOKENS]), _with_prefix_space(file, settings)
+        # A config that lists the added tokens is newer than special_tokens_map.json, which then adds none.
+        naming = parsed[SETTINGS[1]] if "added_tokens_decoder" in settings else settings
+        new, prefix = _further_tokens(file, naming, parsed[ADDED_TOKENS]), _with_prefix_space(file, settings)
+        for part in parts_of(file.get("normalizer")):
+            if part["type"] == "BertNormalizer" and settings.get("do_lower_case") not in (None, part["lowercase"]):
+                raise _disagreement("do_lower_case", settings)
         if amendments := prefix | ({"added_tokens": file["added_tokens"] + new} if new else {}):
             loaded = library.load(file := file | amendments)
     except ConfigError as error:
@@ -121,13 +126,21 @@ def _summarize(name: str, data: bytes, others: dict[str, bytes], chosen: dict[st
     )
 
 
+def _disagreement(key: str, settings: Json) -> ConfigError:
+    return ConfigError(
+        f"tokenizer_config.json has {key}: {json.dumps(settings[key])}, but tokenizer.json does the opposite. In a"
+        " copy of the folder, remove that key to follow tokenizer.json, or change tokenizer.json to agree with it."
+    )
+
+
 def _content(token: Any) -> str:
     return str(token["content"] if isinstance(token, dict) else token)
 
 
 def _further_tokens(file: Json, settings: Json, numbered: dict[str, int]) -> list[Json]:
     """The added tokens that only the other files list, as transformers reads them. An id of 0 is not given."""
-    named = [settings[f"{role}_token"] for role in ROLES if settings.get(f"{role}_token")]
+    keys = [*(f"{role}_token" for role in ROLES), *(key for key in settings if key.endswith("_token"))]
+    named = [settings[key] for key in keys if isinstance(settings.get(key), str | dict)]
     for key in ("additional_special_tokens", "extra_special_tokens"):
         named += more.values() if isinstance(more := settings.get(key, []), dict) else more
     special = {_content(token): token if isinstance(token, dict) else {"content": token} for token in named}
@@ -166,11 +179,10 @@ def _with_prefix_space(file: Json, settings: Json) -> Json:
     )
     if not isinstance(wanted, bool) or wanted == adds or not keeps_spaces:
         return {}
-    if "Prepend" in kinds or pre_tokenizer.get("type") not in ("ByteLevel", "Metaspace"):
-        raise ConfigError(
-            f"tokenizer_config.json has add_prefix_space: {json.dumps(wanted)}, but tokenizer.json does the"
-            " opposite. In a copy of the folder, remove that key, or save the tokenizer again so that they agree."
-        )
+    # For these classes, releases of transformers differ in which file they follow.
+    is_generic = settings.get("tokenizer_class") in (None, "PreTrainedTokenizerFast", "TokenizersBackend")
+    if is_generic or "Prepend" in kinds or pre_tokenizer.get("type") not in ("ByteLevel", "Metaspace"):
+        raise _disagreement("add_prefix_space", settings)
     if pre_tokenizer["type"] == "ByteLevel":
         return {"pre_tokenizer": pre_tokenizer | {"add_prefix_space": wanted}}
     pre_tokenizer.pop("add_prefix_space", None)

@@ -64,7 +64,11 @@ def recognise(file: Json, ids: Mapping[str, int]) -> tuple[Definition, BPE]:
     steps += [Step(layout.REPLACE, (), {SPACE: " "})] * (REPLACE in normalizers)
     steps += [Step(layout.SPACE_ALWAYS)] * (PREPEND in normalizers)
     steps += [Step(layout.REPLACE, normalized), *later]
-    bpe = _byte_level_bpe(model, ids) if byte_level else _sentencepiece_bpe(model)
+    bpe = (
+        _byte_level_bpe(model, {token.content: token.special for token in (*raw, *normalized)})
+        if byte_level
+        else _sentencepiece_bpe(model)
+    )
     size = max([*bpe.tokens.values(), *bpe.fallback_ids, *ids.values()], default=0)
     if not bpe.tokens or not fits(size, sum(map(len, bpe.tokens))) or not trie_fits(steps):
         raise Unknown("a vocabulary of this size")
@@ -175,7 +179,7 @@ def _vocabulary_and_merges(model: Json) -> tuple[dict[str, int], Any]:
         raise Unknown("a merge that is not two tokens that make a third") from None
 
 
-def _byte_level_bpe(model: Json, added: Mapping[str, int]) -> BPE:
+def _byte_level_bpe(model: Json, is_special: Mapping[str, bool]) -> BPE:
     vocabulary, merges = _vocabulary_and_merges(model)
     as_latin = dict.fromkeys(range(256), 0xFFFD) | {ord(char): byte for byte, char in byte_alphabet().items()}
     tokens = {}
@@ -183,7 +187,7 @@ def _byte_level_bpe(model: Json, added: Mapping[str, int]) -> BPE:
         try:
             tokens[name.translate(as_latin).encode("latin-1")] = id_
         except UnicodeEncodeError:
-            if name not in added:
+            if name not in is_special or (is_special[name] and model.get("ignore_merges")):  # 1.0 finds it whole.
                 raise Unknown(f"the token {name!r}, which stands for no bytes") from None
     if (model.get("unk_token") or model.get("byte_fallback")) and any(
         bytes([byte]) not in tokens for byte in UTF8_BYTES
