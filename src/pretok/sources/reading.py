@@ -11,6 +11,7 @@ from pretok.errors import PretokError
 from pretok.sources import files, hub
 from pretok.sources.files import BadFile, Extent, File, Records, not_utf8, too_large
 from pretok.sources.readers import columnar, delimited, json_records, parquet, plain_text
+from pretok.sources.readers.kernels import KERNELS, are_utf8
 from pretok.sources.signatures import HEAD_BYTES, check_head
 from pretok.sources.streams import open_file
 
@@ -30,6 +31,11 @@ READERS: dict[str, Callable[[Extent, Source, bool], Iterator[Records]]] = {
 
 class Unreachable(PretokError):
     """Reading over a network failed. Another try may work."""
+
+
+def warm_up() -> None:
+    """Compile and load the readers' kernels once, before any worker needs them."""
+    _ = KERNELS.entries
 
 
 def read(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
@@ -73,7 +79,8 @@ def _checked(batch: Records, kind: str) -> Iterator[Records]:
     if (oversized := np.flatnonzero(texts.lengths > files.MAX_DOCUMENT_BYTES)).size:
         problem, batch = too_large(batch.places[oversized[0]], batch.unit), batch.before(oversized[0])
         texts = batch.values
-    if kind not in ("json", "jsonl") and (invalid := texts.invalid()):  # JSON has been decoded already.
+    # JSON has been checked already.
+    if kind not in ("json", "jsonl") and not are_utf8(texts) and (invalid := texts.invalid()):
         batch.bad |= {row: not_utf8(error) for row, error in invalid.items()}
         if kind == "text":  # The line with the byte says more than the document's first.
             batch.places = list(batch.places)

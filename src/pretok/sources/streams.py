@@ -9,6 +9,7 @@ from typing import Any
 
 from pretok.sources import files, signatures
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, local_stamp
+from pretok.sources.readers.kernels import PADDING
 from pretok.sources.remote import check_unchanged, open_remote
 
 REMOTE_READ = 8 << 20
@@ -146,9 +147,26 @@ def _transcode(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         raise BadFile(f"not {encoding} ({error}); name the file's own `encoding`", lines) from None
 
 
-def split_at(data: bytes, last: int) -> list[bytes]:
-    """For `split_records`: all up to and with the byte at `last` as one record, unless that is -1."""
-    return [data] if last < 0 else [data[: last + 1], data[last + 1 :]]
+def whole_lines(blocks: Iterable[bytes], last_end: Callable[[bytes], int]) -> Iterator[tuple[bytes, int, bool]]:
+    """Bytes with PADDING, how many of them are whole lines, and whether the last of those has its line end.
+
+    `last_end` finds the last byte of a block that ends a line, or -1.
+    Raises OverflowError for a line that is too large, having read little more than the limit.
+    """
+    pending, size = [], 0
+    for block in blocks:
+        pending.append(block)
+        size += len(block)
+        if (end := last_end(block)) >= 0:
+            rest = block[end + 1 :]
+            text, pending = b"".join([*pending, bytes(PADDING)]), [rest]
+            yield text, size - len(rest), True
+            size = len(rest)
+        if size > files.MAX_DOCUMENT_BYTES:
+            raise OverflowError
+    if size:
+        text, pending = b"".join([*pending, bytes(PADDING)]), []
+        yield text, size, False
 
 
 def split_records(

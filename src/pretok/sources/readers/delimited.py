@@ -5,18 +5,25 @@ import io
 import itertools
 import logging
 import re
+import string
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from pretok.config import Source
 from pretok.documents import Texts
 from pretok.errors import printable
 from pretok.sources import files
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, too_large
-from pretok.sources.streams import TextStream, split_at, split_records
+from pretok.sources.readers.columnar import MOST_ROWS
+from pretok.sources.readers.kernels import KERNELS, TABLE, padded
+from pretok.sources.streams import TextStream, whole_lines
 
 log = logging.getLogger(__name__)
 HEADER_WITHIN = 20  # lines
+DECODED_BYTES = 4 << 10  # at a time, as Python often needs only one row
+KERNEL_DELIMITERS = "\t\x01\x1f" + string.punctuation.replace('"', "")
 UNQUOTED = "if quotes are ordinary text in this file, set `quoted` to false"
 JOINED = f"a quote joins lines that each look like a row; {UNQUOTED}, or else true"
 EXCEL_SEPARATOR = re.compile(r'"?sep=([^\r\n])"?[,;\s]*', re.IGNORECASE)  # a first line that names the delimiter
@@ -41,6 +48,7 @@ class Row(NamedTuple):
 
 
 def read_delimited(extent: Extent, source: Source, _: bool) -> Iterator[Records]:
+    """Python reads the header. Then the kernel and Python take turns: Python reads on wherever the kernel stops."""
     blocks = TextStream(extent, source.encoding)
     lines = _Lines(blocks)
     csv.field_size_limit(files.MAX_DOCUMENT_BYTES)
@@ -60,12 +68,22 @@ def read_delimited(extent: Extent, source: Source, _: bool) -> Iterator[Records]
             quoting=csv.QUOTE_NONE if source.quoted is False else csv.QUOTE_MINIMAL,
             strict=True,
         )
-        done = above
+        done = above  # From here on, `above` counts all lines that Python's reader has not seen.
         width = len(names := next(reader))
         doubting = delimiter == "\t" and width > 1 and source.quoted is None
         if doubting and reader.line_num > 1 and _may_be_rows(names):
             raise BadFile(JOINED, done + 1)
         done += reader.line_num
+        facts = (
+            ord(delimiter),
+            spaced,
+            source.quoted is not False,
+            doubting,
+            width,
+            column,
+            files.MAX_DOCUMENT_BYTES,
+        )
+        table = np.array([facts], TABLE) if delimiter in KERNEL_DELIMITERS else None
         for row in reader:
             if doubting and above + reader.line_num > done + 1 and _may_be_rows(row):
                 problem = BadFile(JOINED, done + 1)
@@ -84,9 +102,14 @@ def read_delimited(extent: Extent, source: Source, _: bool) -> Iterator[Records]
                 places.append(done + 1)
                 size += len(texts[-1]) + 64
             done = above + reader.line_num
-            if size >= BATCH_BYTES:
+            is_kernels_turn = lines.is_untried and table is not None and done >= len(head)
+            if size >= BATCH_BYTES or is_kernels_turn:
                 yield Records(Texts.from_bytes(texts), places, done, blocks.take_stored(), "line", bad)
                 texts, places, bad, size = [], [], {}, 0
+            if is_kernels_turn:
+                for batch in lines.by_kernel(table):
+                    above, done = above + batch.end - done, batch.end
+                    yield batch
     except OverflowError:
         problem = too_large(done + 1)
     except csv.Error as error:
@@ -103,25 +126,50 @@ def _may_be_rows(cells: list[str]) -> bool:
 
 
 class _Lines:
-    """Bytes that are not UTF-8 pass through, to be reported with their record."""
+    """A file's lines, in chunks. Bytes that are not UTF-8 pass through, to be reported with their record."""
 
     def __init__(self, blocks: TextStream) -> None:
         self.blocks = blocks
+        self.chunks = whole_lines(
+            blocks, lambda block: max(end := block.rfind(b"\n"), block.rfind(b"\r", max(end, 0), -1))
+        )
+        self.text, self.at, self.size, self.ended = b"", 0, 0, True  # the chunk, and how far it has been read
+        self.decoded: Iterator[str] = iter(())  # lines before that place, which Python has yet to take
+        self.count = 0  # of all lines before that place
         self.unended = 0  # the number of the last line, if that has no line end
+        self.is_untried = False  # whether the kernel has yet to see the chunk
 
     def __iter__(self) -> Iterator[str]:
         return itertools.chain.from_iterable(self._lists())
 
-    def _lists(self) -> Iterator[list[str]]:
-        def split(data: bytes) -> list[bytes]:
-            return split_at(data, max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)))
+    def _has_more(self) -> bool:
+        if self.at == self.size and (chunk := next(self.chunks, None)):
+            (self.text, self.size, self.ended), self.at = chunk, 0
+            self.is_untried = self.ended
+        return self.at < self.size
 
-        count = 0
-        for (chunk,), _ in split_records(self.blocks, split):
-            lines = io.StringIO(chunk.decode("utf-8", "surrogateescape"), newline="").readlines()
-            count += len(lines)
-            self.unended = 0 if chunk.endswith((b"\n", b"\r")) else count
-            yield lines
+    def _lists(self) -> Iterator[Iterator[str]]:
+        while self._has_more():
+            stop = self.text.find(b"\n", self.at + DECODED_BYTES, self.size) + 1 or self.size
+            lines = io.StringIO(
+                self.text[self.at : stop].decode("utf-8", "surrogateescape"), newline=""
+            ).readlines()
+            self.at, self.count, self.decoded = stop, self.count + len(lines), iter(lines)
+            self.unended = 0 if lines[-1].endswith(("\n", "\r")) else self.count
+            yield self.decoded
+
+    def by_kernel(self, table: Any) -> Iterator[Records]:
+        """The rows from here on, up to one that is not plain or that goes on in the next chunk."""
+        unread = list(self.decoded)
+        self.at -= len("".join(unread).encode("utf-8", "surrogateescape"))
+        self.count -= len(unread)
+        while self._has_more() and self.is_untried:
+            text, out = np.frombuffer(self.text, np.uint8), padded(self.size - self.at)
+            ends, (offsets, places) = np.array([self.at, self.count]), np.empty((2, MOST_ROWS + 1), np.int64)
+            rows = KERNELS.call("csv_texts", text, self.size, table.ctypes.data, out, offsets, places, ends)
+            (self.at, self.count), self.is_untried = ends.tolist(), rows == MOST_ROWS
+            texts = Texts(out[: offsets[rows]], offsets[: rows + 1])
+            yield Records(texts, places[:rows].data, self.count, self.blocks.take_stored(), "line")
 
 
 def _find_header(lines: list[str], source: Source, extent: Extent) -> Header:

@@ -11,12 +11,14 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from pretok.config import Source
-from pretok.documents import Texts, repair
+from pretok.documents import Offsets, Texts, offsets_of, repair, take
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, not_utf8, too_large, two_fields
 from pretok.sources.readers.json_array import array_items
-from pretok.sources.streams import TextStream, split_at, split_records
+from pretok.sources.readers.kernels import KERNELS, are_utf8, joined, padded
+from pretok.sources.streams import TextStream, whole_lines
 from pretok.tokenizer.chat.messages import Conversation, matters_beside, with_fields
 
 MOST_RECORDS = 1024  # in a batch of records that come one at a time
@@ -147,27 +149,65 @@ def read_json(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
 
 
 def _read_lines(blocks: TextStream, field: str, chat: bool) -> Iterator[Records]:
-    decoder, value_of, lenient = _line_readers(field, chat)
     done = 0
     try:
-        for (text,), ended in split_records(blocks, lambda data: split_at(data, data.rfind(b"\n"))):
-            if not ended and _is_cut_short(text):
+        for text, size, ended in whole_lines(blocks, lambda block: block.rfind(b"\n")):
+            if not ended and _is_cut_short(text[:size]):
                 raise BadFile("the file ends within a record: it is cut short", done + 1)
             batch = Records(None, (), done, blocks.take_stored(), "line")
-            try:
-                records = map(value_of, itertools.chain.from_iterable(_decode_lines(text, decoder)))
-                batch.values = list(records) if chat else Texts.from_bytes(map(str.encode, records))
-                batch.end += len(batch.values)
-                batch.places = range(done + 1, batch.end + 1)
-            except (ValueError, TypeError, RecursionError):  # a blank line, a null, or something bad
-                lines = text.removesuffix(b"\n").split(b"\n")
-                batch.end += len(lines)
-                batch.places = [place for place, line in enumerate(lines, done + 1) if line.strip()]
-                batch_of(list(filter(bytes.strip, lines)), _remembering_causes(lenient), chat, batch)
+            if chat or not ended or not _fill_by_kernel(batch, np.frombuffer(text, np.uint8), size, field):
+                _fill(batch, text[:size], field, chat)
             done = batch.end
             yield batch
     except OverflowError:
         raise too_large(done + 1) from None
+
+
+def _fill(batch: Records, text: bytes, field: str, chat: bool) -> None:
+    """Give a batch the records of some lines, which come after its `end`."""
+    decoder, value_of, lenient = _line_readers(field, chat)
+    done = batch.end
+    try:
+        records = map(value_of, itertools.chain.from_iterable(_decode_lines(text, decoder)))
+        batch.values = list(records) if chat else Texts.from_bytes(map(str.encode, records))
+        batch.end += len(batch.values)
+        batch.places = range(done + 1, batch.end + 1)
+    except (ValueError, TypeError, RecursionError):  # a blank line, a null, or something bad
+        lines = text.removesuffix(b"\n").split(b"\n")
+        batch.end += len(lines)
+        batch.places = [place for place, line in enumerate(lines, done + 1) if line.strip()]
+        batch_of(list(filter(bytes.strip, lines)), _remembering_causes(lenient), chat, batch)
+
+
+@functools.cache
+def _path(field: str) -> tuple[NDArray[np.uint8], Offsets]:
+    """A field as the kernel takes it: its bytes, and where each of its dotted parts starts."""
+    name = field.encode()
+    return np.frombuffer(name, np.uint8), offsets_of(np.array([len(part) + 1 for part in name.split(b".")]))
+
+
+def _fill_by_kernel(batch: Records, text: NDArray[np.uint8], size: int, field: str) -> bool:
+    """The same, several times as fast, if the lines are UTF-8. Those that the kernel leaves are read by `_fill`."""
+    if not are_utf8(Texts(text, np.array([0, size]))):
+        return False
+    count, done = KERNELS.call("count_byte", text, size, ord("\n")), batch.end
+    out, (offsets, ends) = padded(size), np.empty((2, count + 1), np.int64)
+    unsure = KERNELS.call("json_texts", text, size, *_path(field), out, offsets, ends)
+    batch.values, batch.end = Texts(out[: offsets[-1]], offsets), done + count
+    batch.places = range(done + 1, batch.end + 1)
+    if not unsure:
+        return True
+    rows, ends, rest = np.flatnonzero(ends[1:] < 0), np.abs(ends), Records(None, (), 0, 0)
+    _fill(rest, take(text, ends, rows).tobytes(), field, chat=False)
+    read = rows[np.array(rest.places, np.int64) - 1]  # The other lines are blank.
+    origins = np.arange(count)  # where each line's text is, once the two kinds are joined
+    origins[rows], origins[read] = -1, count + np.arange(len(read))
+    kept, both = np.flatnonzero(origins >= 0), joined([batch.values, rest.values])
+    batch.values = Texts(take(both.data, both.offsets, origins[kept]), offsets_of(both.lengths[origins[kept]]))
+    batch.places, indices = (done + 1 + kept).tolist(), kept.searchsorted(read).tolist()
+    batch.bad = {indices[index]: cause for index, cause in rest.bad.items()}
+    batch.repaired = [indices[index] for index in rest.repaired]
+    return True
 
 
 def _remembering_causes(read: Callable[[bytes], Any]) -> Callable[[bytes], Any]:

@@ -1,11 +1,12 @@
 """Parquet, in steady batches, however its rows differ in size."""
 
+import bisect
 import contextlib
 import functools
 import heapq
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -13,6 +14,7 @@ from pretok.config import Source
 from pretok.documents import Texts
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, Records
 from pretok.sources.readers.columnar import MOST_ROWS, to_batches, wanted_columns
+from pretok.sources.readers.kernels import joined
 from pretok.sources.readers.parquet_pages import (
     DELTA,
     DELTA_LENGTH,
@@ -24,11 +26,12 @@ from pretok.sources.readers.parquet_pages import (
     can_lighten,
     pages_of,
 )
+from pretok.sources.readers.parquet_text import Unusual, texts_in
 from pretok.sources.streams import open_file
 
 FEW_ROWS = 8  # read at a time where nothing tells how large they are
 LARGEST_READ = 16 << 20  # Rows that may take more than this are read a few at a time.
-Sized = tuple[pa.RecordBatch, float]  # with the bytes of the file that it accounts for
+Rows = TypeVar("Rows", Texts, pa.RecordBatch)
 _last_footer: dict[File, tuple[Any, list[int]]] = {}
 
 
@@ -56,48 +59,77 @@ def _footer(file: File, opened: Any) -> tuple[Any, list[int]]:
 
 
 def read_parquet(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
-    file, field = extent.file, str(source.field)
-
-    def tables() -> Iterator[Sized]:
-        with open_file(file) as opened:
-            metadata, starts = _footer(file, opened)
-            reader = _Reader(file, opened, metadata, wanted_columns(metadata.schema.to_arrow_schema(), field, chat))
-            groups = [group for group, start in enumerate(starts[:-1]) if extent.start <= start < extent.end]
-            if file.is_remote:
-                chunks = (metadata.row_group(group).column(leaf) for group in groups for leaf in reader.leaves)
-                opened.will_read(map(byte_range, chunks), len(reader.leaves))
-            for group in groups:
-                left = rows = metadata.row_group(group).num_rows
-                for table in reader.read(group) if rows else ():
-                    left -= len(table)
-                    yield table, (starts[group + 1] - starts[group]) * len(table) / rows
-                if left:
-                    raise BadFile(f"corrupt: row group {group} gave {rows - left} of its {rows} rows")
-
-    return to_batches(_joined(tables()), field, chat)
+    field = str(source.field)
+    if chat:
+        yield from to_batches(_joined_tables(_parts(extent, field, chat, _Reader.read)), field, chat)
+        return
+    done = 0
+    for texts, stored in _joined(_parts(extent, field, chat, _Reader.texts), lambda texts: texts.size, joined):
+        for first in range(0, len(texts), MOST_ROWS):
+            some = texts[first : first + MOST_ROWS]
+            yield Records(
+                some, range(done + 1, (done := done + len(some)) + 1), done, stored * len(some) / len(texts)
+            )
 
 
-def _joined(tables: Iterable[Sized]) -> Iterator[Sized]:
-    """Small record batches, of one row group or several, joined into ones that are worth encoding."""
-    pending: list[pa.RecordBatch] = []
-    size, rows, stored = 0, 0, 0.0
-    for table, share in tables:
-        pending.append(table)
-        size, rows, stored = size + table.get_total_buffer_size(), rows + len(table), stored + share
-        if size >= BATCH_BYTES // 2 or rows >= MOST_ROWS:
-            yield pa.concat_batches(pending) if len(pending) > 1 else table, stored
-            pending, size, rows, stored = [], 0, 0, 0.0
-    if pending:
-        yield pa.concat_batches(pending), stored
+def _parts(
+    extent: Extent, field: str, chat: bool, read: Callable[["_Reader", int], Iterator[Rows]]
+) -> Iterator[tuple[Rows, float]]:
+    """What `read` gives of each row group, with the bytes of the file that it accounts for."""
+    file = extent.file
+    with open_file(file) as opened:
+        metadata, starts = _footer(file, opened)
+        reader = _Reader(file, opened, metadata, field, chat)
+        groups = range(*(bisect.bisect_left(starts, at, hi=len(starts) - 1) for at in (extent.start, extent.end)))
+        if file.is_remote:
+            chunks = (metadata.row_group(group).column(leaf) for group in groups for leaf in reader.leaves)
+            opened.will_read(map(byte_range, chunks), len(reader.leaves))
+        for group in groups:
+            left = rows = metadata.row_group(group).num_rows
+            for part in read(reader, group) if rows else ():
+                left -= len(part)
+                yield part, (starts[group + 1] - starts[group]) * len(part) / rows
+            if left:
+                raise BadFile(f"corrupt: row group {group} gave {rows - left} of its {rows} rows")
+
+
+def _joined(
+    parts: Iterable[tuple[Rows, float]], size_of: Callable[[Rows], int], join: Callable[[list[Rows]], Rows]
+) -> Iterator[tuple[Rows, float]]:
+    """Small parts, of one row group or several, joined into ones that are worth encoding."""
+    for is_small, alike in itertools.groupby(parts, lambda part: size_of(part[0]) < BATCH_BYTES // 4):
+        pending: list[Rows] = []
+        size, rows, stored = 0, 0, 0.0
+        for part, share in alike:
+            pending.append(part)
+            size, rows, stored = size + size_of(part), rows + len(part), stored + share
+            if not is_small or size >= BATCH_BYTES // 2 or rows >= MOST_ROWS:
+                yield join(pending) if len(pending) > 1 else part, stored
+                pending, size, rows, stored = [], 0, 0, 0.0
+        if pending:
+            yield join(pending) if len(pending) > 1 else pending[0], stored
+
+
+def _joined_tables(tables: Iterable[tuple[pa.RecordBatch, float]]) -> Iterator[tuple[pa.RecordBatch, float]]:
+    return _joined(tables, pa.RecordBatch.get_total_buffer_size, pa.concat_batches)
+
+
+def _after(tables: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """All but the first rows."""
+    for table in tables:
+        table, rows = table[min(rows, len(table)) :], max(0, rows - len(table))
+        if len(table):
+            yield table
 
 
 class _Reader:
     """Reads some columns of a file's row groups. The headers of their pages tell how many rows are safe to read."""
 
-    def __init__(self, file: File, opened: Any, metadata: Any, columns: list[str]) -> None:
+    def __init__(self, file: File, opened: Any, metadata: Any, field: str, chat: bool) -> None:
         import pyarrow.parquet as pq
 
-        self.size, self.opened, self.metadata, self.columns = file.size, opened, metadata, columns
+        self.file, self.opened, self.metadata, self.field = file, opened, metadata, field
+        self.columns = wanted_columns(metadata.schema.to_arrow_schema(), field, chat)
         self.open = functools.partial(
             pq.ParquetFile,
             metadata=metadata,
@@ -105,10 +137,28 @@ class _Reader:
             pre_buffer=False,
             page_checksum_verification=True,
         )
-        self.source = opened if file.is_remote else pa.OSFile(file.url)
-        self.parquet = self.open(self.source)
-        prefixes = tuple(f"{name}." for name in columns)
+        prefixes = tuple(f"{name}." for name in self.columns)
         self.leaves = [n for n, column in enumerate(metadata.schema) if f"{column.path}.".startswith(prefixes)]
+
+    @functools.cached_property
+    def source(self) -> Any:
+        return self.opened if self.file.is_remote else pa.OSFile(self.file.url)
+
+    @functools.cached_property
+    def parquet(self) -> Any:
+        return self.open(self.source)
+
+    def texts(self, group: int) -> Iterator[Texts]:
+        done = 0
+        if len(self.leaves) == 1:
+            chunk = self.metadata.row_group(group).column(self.leaves[0])
+            with contextlib.suppress(Unusual):
+                for texts in texts_in(self.opened, chunk, self.metadata.schema.column(self.leaves[0])):
+                    done += len(texts)
+                    yield texts
+                return
+        tables = _joined_tables((table, 0.0) for table in _after(self.read(group), done))
+        yield from (batch.values for batch in to_batches(tables, self.field, chat=False))
 
     def read(self, group: int) -> Iterator[pa.RecordBatch]:
         done = 0
@@ -171,12 +221,10 @@ class _Reader:
 
     def _read_lightened(self, group: int, done: int) -> Iterator[pa.RecordBatch]:
         """The rest of a row group that has a page too large for memory."""
-        with contextlib.closing(LightCopy(self.size)) as copy:
+        with contextlib.closing(LightCopy(self.file.size)) as copy:
             for leaf in self.leaves:
                 copy.add(
                     self.opened, self.metadata.row_group(group).column(leaf), self.metadata.schema.column(leaf)
                 )
-            for table in self.open(copy.file).iter_batches(FEW_ROWS, [group], self.columns, use_threads=False):
-                table, done = table[min(done, len(table)) :], max(0, done - len(table))
-                if len(table):
-                    yield copy.restored(table)
+            tables = self.open(copy.file).iter_batches(FEW_ROWS, [group], self.columns, use_threads=False)
+            yield from map(copy.restored, _after(tables, done))

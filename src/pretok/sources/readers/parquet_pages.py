@@ -3,7 +3,6 @@
 Writers end a page only every 1,024 values or so, and pyarrow holds a page whole: a gigabyte, for documents of 1 MB.
 """
 
-import functools
 import io
 import tempfile
 import uuid
@@ -13,12 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pretok.documents import Texts, holds_text
 from pretok.sources.files import BATCH_BYTES
+from pretok.sources.readers.kernels import KERNELS, PADDING, padded
 
 LARGEST_PAGE = 100 << 20  # A dictionary counts twice, as pyarrow copies it.
 LONG_VALUE = 1 << 10
+SNAPPY_GROWTH = 22  # at most, as three bytes can give 64
 DATA, DICTIONARY, DATA_V2 = 0, 2, 3
 PLAIN, DELTA_LENGTH, DELTA = 0, 6, 7  # encodings
 STREAMABLE = ("UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD", "BROTLI")
@@ -218,43 +220,20 @@ def _decompressed(file: Any, codec: str) -> Iterator[bytes]:
         stream = file if codec == "UNCOMPRESSED" else pa.CompressedInputStream(file, codec)
         yield from iter(lambda: stream.read(BATCH_BYTES), b"")
         return
-    # Snappy has no streaming decoder. Its elements are decoded some at a time, after a literal that holds the
-    # text just before them, to which they may refer.
     _varint(file)
-    data, history = b"", b"\0"
+    data, history = b"", b""  # A copy may refer to the text before it.
     while data := data + (more := file.read(BATCH_BYTES // 8)):
-        used, size = _compiled_elements()(np.frombuffer(data + bytes(4), np.uint8).astype(np.int64))
-        if not used and not more:
-            raise ValueError("a page's compressed data is cut short")
-        size += len(history)
-        literal = b"\xfc" + (len(history) - 1).to_bytes(4, "little") + history
-        text = pa.decompress(_as_varint(size) + literal + data[:used], size, "snappy", asbytes=True)
-        yield text[len(history) :]
-        data, history = data[used:], text[-BATCH_BYTES:]
+        text = padded(len(history) + SNAPPY_GROWTH * len(data))
+        text[: len(history)] = np.frombuffer(history, np.uint8)
+        used, size = unsnap(np.frombuffer(data + bytes(PADDING), np.uint8), 0, text, len(history))
+        if used < 0 or not (used or more):
+            raise ValueError("a page's compressed data is damaged or cut short")
+        yield text[len(history) : size].tobytes()
+        data, history = data[used:], text[:size][-BATCH_BYTES:].tobytes()
 
 
-def _whole_elements(data: Any) -> tuple[int, int]:
-    """How many bytes of Snappy data, less four of padding, are whole elements, and how many they decode to."""
-    at = total = 0
-    while at < len(data) - 4:
-        kind, size = data[at] & 3, (data[at] >> 2) + 1
-        if kind:  # a copy
-            step, size = (1 << kind - 1) + 1, (size - 1 & 7) + 4 if kind == 1 else size
-        else:
-            extra = max(size - 60, 0)
-            if extra:
-                size = 1
-                for n in range(extra):
-                    size += data[at + 1 + n] << 8 * n
-            step = 1 + extra + size
-        if at + step > len(data) - 4:
-            break
-        at, total = at + step, total + size
-    return at, total
-
-
-@functools.cache
-def _compiled_elements() -> Any:
-    import numba
-
-    return numba.njit(_whole_elements)
+def unsnap(data: NDArray[np.uint8], at: int, out: NDArray[np.uint8], to: int) -> tuple[int, int]:
+    """Decode Snappy from and to a place in two padded buffers. Returns where that stopped; -1 if it is invalid."""
+    places = np.array([at, to])
+    failed = KERNELS.call("unsnap", data, out, np.empty(2048, np.uint8), places)
+    return failed or int(places[0]), int(places[1])
