@@ -10,8 +10,8 @@ from pretok.config import Source
 from pretok.errors import PretokError
 from pretok.sources import files, hub
 from pretok.sources.files import BadFile, Extent, File, Records, not_utf8, too_large
+from pretok.sources.kernels import KERNELS, are_utf8
 from pretok.sources.readers import columnar, delimited, json_records, parquet, plain_text
-from pretok.sources.readers.kernels import KERNELS, are_utf8
 from pretok.sources.signatures import HEAD_BYTES, check_head
 from pretok.sources.streams import open_file
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from pretok.sources import files, signatures
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, local_stamp
-from pretok.sources.readers.kernels import PADDING
+from pretok.sources.kernels import PADDING
 from pretok.sources.remote import check_unchanged, open_remote
 
 REMOTE_READ = 8 << 20
-COMPRESSED_READ = 128 << 10
+COMPRESSED_READ = 384 << 10
 
 
 @contextlib.contextmanager
@@ -110,7 +110,7 @@ def _decompressor(compression: str) -> Any:
 
 
 def _decompress(blocks: Iterable[bytes], compression: str) -> Iterator[bytes]:
-    """Blocks of one size, so that a file that is mended and compressed again starts with the same parts.
+    """Blocks of BATCH_BYTES at most. Only small pieces are joined, as that is a copy.
 
     `bz2.open` and `lzma.open` would take a damaged second stream for trailing junk, and stop without a word.
     """
@@ -127,7 +127,7 @@ def _decompress(blocks: Iterable[bytes], compression: str) -> Iterator[bytes]:
                 yield b"".join(pieces)
                 raise BadFile(f"corrupt, or not {compression} data: {error}") from None
             data, room = decompressor.unused_data if decompressor.eof else b"", room - len(pieces[-1])
-            if not room:
+            if room <= BATCH_BYTES * 3 // 4:
                 yield b"".join(pieces)
                 pieces, room = [], BATCH_BYTES
     yield b"".join(pieces)

@@ -16,8 +16,8 @@ from pretok.documents import Texts
 from pretok.errors import printable
 from pretok.sources import files
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, too_large
+from pretok.sources.kernels import KERNELS, TABLE, padded
 from pretok.sources.readers.columnar import MOST_ROWS
-from pretok.sources.readers.kernels import KERNELS, TABLE, padded
 from pretok.sources.streams import TextStream, whole_lines
 
 log = logging.getLogger(__name__)

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from pretok.config import Source
 from pretok.documents import Offsets, Texts, offsets_of, repair, take
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, not_utf8, too_large, two_fields
+from pretok.sources.kernels import KERNELS, are_utf8, joined, padded
 from pretok.sources.readers.json_array import array_items
-from pretok.sources.readers.kernels import KERNELS, are_utf8, joined, padded
 from pretok.sources.streams import TextStream, whole_lines
 from pretok.tokenizer.chat.messages import Conversation, matters_beside, with_fields
 

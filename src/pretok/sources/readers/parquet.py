@@ -13,8 +13,8 @@ import pyarrow as pa
 from pretok.config import Source
 from pretok.documents import Texts
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, Records
+from pretok.sources.kernels import joined
 from pretok.sources.readers.columnar import MOST_ROWS, to_batches, wanted_columns
-from pretok.sources.readers.kernels import joined
 from pretok.sources.readers.parquet_pages import (
     DELTA,
     DELTA_LENGTH,

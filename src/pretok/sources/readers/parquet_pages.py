@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from pretok.documents import Texts, holds_text
 from pretok.sources.files import BATCH_BYTES
-from pretok.sources.readers.kernels import KERNELS, PADDING, padded
+from pretok.sources.kernels import KERNELS, PADDING, padded
 
 LARGEST_PAGE = 100 << 20  # A dictionary counts twice, as pyarrow copies it.
 LONG_VALUE = 1 << 10

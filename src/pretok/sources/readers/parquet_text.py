@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from pretok.documents import Offsets, Texts, offsets_of, steps, take
 from pretok.sources.files import BATCH_BYTES
-from pretok.sources.readers.kernels import KERNELS, PADDING, joined, padded
+from pretok.sources.kernels import KERNELS, PADDING, joined, padded
 from pretok.sources.readers.parquet_pages import (
     DATA,
     DATA_V2,
@@ -21,6 +21,7 @@ from pretok.sources.readers.parquet_pages import (
     PLAIN,
     STREAMABLE,
     Page,
+    byte_range,
     pages_of,
     unsnap,
 )
@@ -45,7 +46,7 @@ def texts_in(file: Any, chunk: Any, column: Any) -> Iterator[Texts]:
     _expect(chunk.physical_type == "BYTE_ARRAY" and chunk.compression in STREAMABLE)
     dictionary = None
     for page in pages_of(file, chunk):
-        _expect(_is_sound(page) and page.values <= MOST_VALUES)
+        _expect(_is_sound(page) and page.values <= MOST_VALUES and page.stop <= byte_range(chunk)[1])
         _expect(page.encoding in (PLAIN, PLAIN_DICTIONARY, RUNS_DICTIONARY) and not page.is_huge)
         if page.kind == DICTIONARY:
             _expect(dictionary is None and page.details.get(2) in (PLAIN, PLAIN_DICTIONARY))

@@ -4,7 +4,7 @@ from typing import Any
 
 from pretok.compiled.intrinsics import count_ones, equal, inlined, size_of, trailing_zeros
 from pretok.compiled.memory import Array
-from pretok.sources.readers.kernels.moving import copy_64
+from pretok.sources.kernels.moving import copy_64
 
 QUOTE, SPACE, TAB, RETURN, NEWLINE = b'" \t\r\n'
 UNSURE = -1

@@ -7,8 +7,8 @@ import numpy as np
 
 from pretok.compiled.intrinsics import copy, inlined, size_of
 from pretok.compiled.memory import Array
-from pretok.sources.readers.kernels import PADDING
-from pretok.sources.readers.kernels.moving import copy_32_of_either, copy_64, word_at
+from pretok.sources.kernels import PADDING
+from pretok.sources.kernels.moving import copy_32_of_either, copy_64, word_at
 
 TAGS = np.arange(256)
 KINDS, COUNTS = TAGS & 3, (TAGS >> 2) + 1

@@ -3,7 +3,7 @@
 from numba import types
 
 from pretok.compiled.memory import Array, BufferType, StateType
-from pretok.sources.readers.kernels import TABLE, delimited, json_lines, parquet, snappy, utf8
+from pretok.sources.kernels import TABLE, delimited, json_lines, parquet, snappy, utf8
 
 INTEGER, BYTES, LONGS = types.int64, BufferType(1), BufferType(8)
 

@@ -2,8 +2,8 @@
 
 from pretok.compiled.intrinsics import size_of
 from pretok.compiled.memory import Array
-from pretok.sources.readers.kernels import PADDING
-from pretok.sources.readers.kernels.moving import move, word_at
+from pretok.sources.kernels import PADDING
+from pretok.sources.kernels.moving import move, word_at
 
 
 def join_plain(data: Array, offsets: Array) -> int:
@@ -22,7 +22,7 @@ def join_plain(data: Array, offsets: Array) -> int:
 
 def unpack_runs(data: Array, width: int, out: Array) -> int:
     """Fill `out` with integers of a width that are in runs, repeated or packed. Returns 0, or -1 if they end."""
-    at, done, size, mask = 0, 0, size_of(data) - PADDING, (1 << width) - 1
+    at, done, size = 0, 0, size_of(data) - PADDING
     while done < size_of(out):
         header, shift = 0, 0
         while shift < 35:
@@ -34,6 +34,7 @@ def unpack_runs(data: Array, width: int, out: Array) -> int:
         used = (count if is_packed else 1) * width + 7 >> 3
         if not count or at + used > size:
             return -1
+        mask = (1 << (width if is_packed else 8 * used)) - 1  # A repeated value has whole bytes.
         for n in range(count):
             bit = n * width * is_packed
             byte = at + (bit >> 3)

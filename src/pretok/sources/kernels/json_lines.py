@@ -8,7 +8,7 @@ import numpy as np
 
 from pretok.compiled.intrinsics import between, equal, inlined, kernel, size_of, trailing_zeros
 from pretok.compiled.memory import Array
-from pretok.sources.readers.kernels.moving import copy_64, word_at
+from pretok.sources.kernels.moving import copy_64, word_at
 
 UNSURE = -1
 QUOTE, BACKSLASH, COMMA, COLON, SPACE, TAB, RETURN, NEWLINE = b'"\\,: \t\r\n'
