@@ -14,7 +14,6 @@ from hypothesis import HealthCheck, settings
 
 import pretok
 from pretok.executors.scheduler import Executor, Scheduler
-from pretok.jobs import run as running
 from pretok.sources import tasks
 
 settings.register_profile(
@@ -70,7 +69,7 @@ def in_process(monkeypatch, request):
         wait(scheduler)
 
     seeds = (f"{os.environ.get('ORDER_SEED')} {request.node.name} {number}" for number in itertools.count())
-    monkeypatch.setattr(running, "Processes", lambda workers, preload: InProcess(workers, next(seeds)))
+    monkeypatch.setattr("pretok.jobs.run.Processes", lambda workers, preload: InProcess(workers, next(seeds)))
     monkeypatch.setattr(Scheduler, "wait", run_and_wait)
 
 

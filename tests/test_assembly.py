@@ -13,8 +13,7 @@ from helpers import cli, contents, decoded, documents, jsonl, make_texts, run, w
 import pretok
 from pretok import ConfigError, PretokError
 from pretok.config import FORMATS
-from pretok.pipeline import encode as parts
-from pretok.pipeline import shuffle
+from pretok.pipeline import encode, shuffle
 from pretok.shards.formats import arrow
 
 pytestmark = pytest.mark.usefixtures("in_process", "small_tasks")
@@ -107,7 +106,7 @@ def test_max_tokens(count, slack):
 
 
 def test_max_tokens_ends_an_endless_input(monkeypatch):
-    monkeypatch.setattr(parts, "PART_BYTES", 50_000)
+    monkeypatch.setattr(encode, "PART_BYTES", 50_000)
     endless = datasets.IterableDataset.from_generator(lambda: ({"text": "a"} for _ in itertools.count()))
     assert run(endless, max_tokens=10_001)["splits"]["train"]["tokens"] == 10_000
     with pytest.raises(PretokError, match="longer than max_tokens"):

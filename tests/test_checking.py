@@ -19,8 +19,9 @@ from pretok import PretokError
 from pretok.cli import reports
 from pretok.config import FORMATS
 from pretok.fs.folders import folder_at
-from pretok.jobs.verify import problems
-from pretok.jobs.verify_source import tokenizer_of
+from pretok.jobs.inspect import statistics
+from pretok.jobs.planning import tokenizer_of
+from pretok.jobs.verify import file_problems
 from pretok.shards.corpus import check_sizes
 from pretok.shards.manifest import read_manifest
 
@@ -30,7 +31,7 @@ FIXTURE = Path(__file__).parent / "data/version-1"
 
 
 def found(folder="out"):
-    return "\n".join(problems(folder_at(folder), read_manifest(folder_at(folder))))
+    return "\n".join(file_problems(folder_at(folder), read_manifest(folder_at(folder))))
 
 
 def edit_manifest(change):
@@ -133,7 +134,7 @@ def test_any_damage_to_a_manifest_is_refused_or_harmless(format):
     def inspect():
         manifest = read_manifest(folder)
         check_sizes(folder, manifest.files())
-        reports.inspection(manifest, reports.statistics(folder, manifest))
+        reports.inspection(manifest, statistics(folder, manifest))
         reports.summary(folder, manifest, None)
         tokenizer_of(manifest)
 

@@ -14,7 +14,7 @@ from helpers import documents, jsonl, make_texts, run, write
 from pretok.cli.reports import summary
 from pretok.fs.cache import cache_folder
 from pretok.fs.folders import folder_at
-from pretok.jobs.verify import problems
+from pretok.jobs.verify import file_problems
 from pretok.shards.manifest import read_manifest
 
 pytestmark = [pytest.mark.usefixtures("in_process"), pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -77,7 +77,9 @@ def test_megatron(folder, shard_tokens, validation):
     if len(shards := manifest["splits"]["train"]["shards"]) > 1:
         tokens = np.array([shard["tokens"] for shard in shards])
         assert np.bincount(train.dataset_index) == pytest.approx(tokens / tokens.sum() * len(train), abs=2)
-    assert not list(problems(folder_at(folder), read_manifest(folder_at(folder))))  # Megatron left its cache there.
+    assert not list(
+        file_problems(folder_at(folder), read_manifest(folder_at(folder)))
+    )  # Megatron left its cache there.
 
 
 @pytest.mark.trainers
@@ -136,4 +138,4 @@ def test_python_lines(folder):
 
     rows.map(lambda row: {"length": len(row["input_ids"])})
     assert list(Path(folder).expanduser().glob("train/cache-*.arrow"))
-    assert not list(problems(folder_at(folder), read_manifest(folder_at(folder))))
+    assert not list(file_problems(folder_at(folder), read_manifest(folder_at(folder))))

@@ -17,8 +17,8 @@ from servers import Proxy, Web, commit_of, serving
 from test_sources import zstd
 
 from pretok import ConfigError, PretokError, urls
-from pretok.fs import folders as storage
 from pretok.fs import network
+from pretok.fs.folders import folder_at
 from pretok.sources import remote, streams, tasks
 
 TEXTS = [*AWKWARD, *make_texts(3000)]
@@ -388,7 +388,7 @@ def test_a_store_without_create_only_puts(s3, impatient, monkeypatch, refusal):
         return (refusal, {}, b"") if refusal and is_conditional else forward(self, body)
 
     monkeypatch.setattr(Proxy, "answer", answer)
-    folder = storage.folder_at(f"{s3.root}/out")
+    folder = folder_at(f"{s3.root}/out")
     assert [folder.claim("plan", data) for data in (b"first", b"second")] == [b"first"] * 2
 
 

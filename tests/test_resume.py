@@ -20,9 +20,8 @@ from helpers import cli, command, contents, decoded, jsonl, make_texts, run, wri
 from pretok import ConfigError, PretokError
 from pretok.executors.local import Processes
 from pretok.executors.scheduler import Scheduler
-from pretok.fs import folders as storage
+from pretok.fs.folders import LocalFolder
 from pretok.jobs.text import TextJob
-from pretok.pipeline import encode as parts
 from pretok.pipeline import shuffle
 from pretok.sources import streams
 
@@ -33,7 +32,7 @@ SETTINGS = {"shard_tokens": 6000, "validation": 0.1}
 @pytest.fixture
 def encoded(in_process, small_tasks, monkeypatch):
     """Counts the records that get encoded, in a job of many small parts."""
-    monkeypatch.setattr(parts, "PART_BYTES", 10_000)
+    monkeypatch.setattr("pretok.pipeline.encode.PART_BYTES", 10_000)
     monkeypatch.setattr(streams, "BATCH_BYTES", 3000)
     for name, value in {"RUN_BYTES": 60_000, "BUCKET_BYTES": 40_000, "MOST_BITS": 2}.items():
         monkeypatch.setattr(shuffle, name, value)
@@ -46,7 +45,7 @@ def encoded(in_process, small_tasks, monkeypatch):
 
 @contextlib.contextmanager
 def disk_full_after(files):
-    publish, left = storage.LocalFolder._publish, iter(range(files))
+    publish, left = LocalFolder._publish, iter(range(files))
 
     def failing(*arguments):
         if next(left, None) is None:
@@ -54,7 +53,7 @@ def disk_full_after(files):
         publish(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(storage.LocalFolder, "_publish", failing)
+        patch.setattr(LocalFolder, "_publish", failing)
         yield
 
 

@@ -24,7 +24,7 @@ class Url(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Url":
-        """Unlike `urlsplit`, this takes a glob's ? for part of a path, and a password may hold / ? or #."""
+        """Unlike `urlsplit`, this leaves a glob's ? in the path, and lets a password hold /, ? or #."""
         scheme, mark, rest = text.partition("://")
         protocol = re.split(r"\W", scheme)[-1].lower()
         # What follows a colon and is no port must be a password.
@@ -53,7 +53,7 @@ def is_on_hub(url: str) -> bool:
 
 
 def redact(name: str) -> str:
-    """A path or URL without its login and query. Nothing after a query is kept, as nobody knows where it ends."""
+    """A path or URL without its login and query. All that follows the query's start goes, as its end is unknown."""
     if "://" not in name:
         return name
     url = Url.parse(name)

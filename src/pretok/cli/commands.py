@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs, so that `--help` is quick."""
+"""The command line. NumPy and all that needs it are imported within commands, so that `--help` is quick."""
 
 import gc
 import io
@@ -9,12 +9,21 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import pretok
+from pretok.config import check_config
+from pretok.config.file import parse_value, read_config
+from pretok.config.schema import help_rows, json_schema
 from pretok.errors import ConfigError, PretokError, Resumable, printable
+from pretok.logs import logging_to_stderr
+from pretok.units import metric, plural
+
+if TYPE_CHECKING:
+    from pretok.fs.folders import Folder
+    from pretok.shards.manifest import Manifest
 
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Start afresh. The old output stays until the new one is complete."
@@ -50,34 +59,37 @@ def main() -> None:
     try:
         commands()
     finally:
-        gc.freeze()  # Nor need the last collections look at them.
+        gc.freeze()  # This spares the collections at exit, too.
 
 
-def _write(output: str, quiet: bool, job: Callable[[], tuple[Any, bool]]) -> None:
-    from pretok.logs import logging_to_stderr
-
+def _run_and_report(output: str, quiet: bool, job: Callable[[], tuple[Any, bool]]) -> None:
     start = time.monotonic()
     with logging_to_stderr(quiet):
         manifest, worked = job()
     from pretok.cli import reports
-    from pretok.fs import folders
+    from pretok.fs.folders import folder_at
 
     if not quiet:
-        click.echo(
-            reports.summary(folders.folder_at(output), manifest, time.monotonic() - start if worked else None)
-        )
+        click.echo(reports.summary(folder_at(output), manifest, time.monotonic() - start if worked else None))
     elif manifest.counts["bad"]:
         click.echo(f"Bad records skipped: {manifest.counts['bad']:,}; see skipped.jsonl.", err=True)
 
 
+def _read_output(place: str) -> tuple["Folder", "Manifest"]:
+    from pretok.fs.folders import folder_at
+    from pretok.shards.manifest import read_manifest
+
+    return (folder := folder_at(place)), read_manifest(folder)
+
+
 class _TakesKeys(click.Command):
+    """Suggests `input=x` to someone who types `--input x`."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         typed = list(args)  # The parser uses them up.
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            from pretok.config.schema import help_rows
-
             key = error.option_name.lstrip("-").replace("-", "_")
             if key not in dict(help_rows()):
                 raise
@@ -87,39 +99,36 @@ class _TakesKeys(click.Command):
             raise click.UsageError(f"{key} is a key, not an option: write {key}={value}", ctx) from None
 
 
-class _Run(_TakesKeys):
+class _ListsKeys(_TakesKeys):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from pretok.config.schema import help_rows
 
         with formatter.section("Keys, with their defaults"):
             formatter.write_dl(help_rows())
 
 
-@commands.command(cls=_Run)
+@commands.command(cls=_ListsKeys)
 @click.argument("arguments", nargs=-1, metavar="[CONFIG] [KEY=VALUE]...")
 @overwrite_option
-@click.option("--dry-run", is_flag=True, help="Check everything and estimate the job, writing nothing.")
+@click.option("--dry-run", "is_dry", is_flag=True, help="Check everything and estimate the job, writing nothing.")
 @quiet_option
-def run(arguments: tuple[str, ...], overwrite: bool, dry_run: bool, quiet: bool) -> None:
+def run(arguments: tuple[str, ...], overwrite: bool, is_dry: bool, quiet: bool) -> None:
     """Tokenize a corpus. Run again, it resumes.
 
     \b
     pretok run config.yaml workers=8
     pretok run input=data tokenizer=gpt2 output=out
     """
-    from pretok.config import check_config
-    from pretok.config.file import read_config
     from pretok.jobs.run import run_checked
 
     has_file = bool(arguments) and ("=" not in arguments[0] or os.path.isfile(arguments[0]))
     config = check_config(read_config(arguments[0] if has_file else None, arguments[has_file:]))
-    if not dry_run:
-        _write(config.output, quiet, lambda: run_checked(config, overwrite))
+    if not is_dry:
+        _run_and_report(config.output, quiet, lambda: run_checked(config, overwrite))
         return
     from pretok.cli import reports
-    from pretok.jobs.dry_run import dry_run as rehearse
+    from pretok.jobs.dry_run import dry_run
 
-    click.echo(reports.dry_run(rehearse(config, overwrite, quiet)))
+    click.echo(reports.expectations(dry_run(config, overwrite, quiet)))
 
 
 @commands.command(cls=_TakesKeys)
@@ -130,10 +139,9 @@ def run(arguments: tuple[str, ...], overwrite: bool, dry_run: bool, quiet: bool)
 @quiet_option
 def convert(out: str, new: str, settings: tuple[str, ...], overwrite: bool, quiet: bool) -> None:
     """Write OUT again with another format or shard_tokens, or shuffled."""
-    from pretok.config.file import read_config
     from pretok.jobs.convert import convert_checked
 
-    _write(new, quiet, lambda: convert_checked(out, new, read_config(None, settings), overwrite))
+    _run_and_report(new, quiet, lambda: convert_checked(out, new, read_config(None, settings), overwrite))
 
 
 @commands.command()
@@ -144,26 +152,26 @@ def convert(out: str, new: str, settings: tuple[str, ...], overwrite: bool, quie
 def inspect(out: str, doc: int | None, split: str | None, as_json: bool) -> None:
     """Show counts, sizes and document lengths of an output."""
     from pretok.cli import reports
-    from pretok.fs import folders
-    from pretok.jobs.verify_source import tokenizer_of
-    from pretok.shards import corpus, manifest
+    from pretok.jobs.inspect import statistics
+    from pretok.shards.corpus import Corpus, check_sizes
 
-    folder = folders.folder_at(out)
-    found = manifest.read_manifest(folder)
-    corpus.check_sizes(folder, found.files())
+    folder, manifest = _read_output(out)
+    check_sizes(folder, manifest.files())
     if doc is None:
-        facts = reports.statistics(folder, found, split)
-        click.echo(json.dumps(facts, indent=1) if as_json else reports.inspection(found, facts))
+        facts = statistics(folder, manifest, split)
+        click.echo(json.dumps(facts, indent=1) if as_json else reports.inspection(manifest, facts))
         return
-    documents = corpus.Corpus(folder, found, split or "train")
+    documents = Corpus(folder, manifest, split or "train")
     try:
-        ids, mask = documents[doc], documents.loss_mask(doc) if found.loss_mask else None
+        ids, mask = documents[doc], documents.loss_mask(doc) if manifest.loss_mask else None
     except IndexError as error:
         raise ConfigError(f"--doc: {error}") from None
     if as_json:
         click.echo(json.dumps({"ids": ids.tolist()} | ({} if mask is None else {"loss_mask": mask.tolist()})))
     else:
-        click.echo(reports.token_by_token(tokenizer_of(found), ids, mask, shorten=True))
+        from pretok.jobs.planning import tokenizer_of
+
+        click.echo(reports.token_by_token(tokenizer_of(manifest), ids, mask, shorten=True))
 
 
 @commands.command()
@@ -171,27 +179,23 @@ def inspect(out: str, doc: int | None, split: str | None, as_json: bool) -> None
 @click.option("--source", is_flag=True, help="Also encode a sample of the input with the reference encoder.")
 def verify(out: str, source: bool) -> None:
     """Check every file of an output against its manifest."""
-    from pretok import units
-    from pretok.fs import folders
-    from pretok.jobs import verify as files
-    from pretok.jobs import verify_source
-    from pretok.shards import manifest
+    from pretok.jobs.verify import file_problems
 
-    folder = folders.folder_at(out)
-    found = manifest.read_manifest(folder)
-    problems, sample = list(files.problems(folder, found)), ""
+    folder, manifest = _read_output(out)
+    problems, sample = list(file_problems(folder, manifest)), ""
     if source and not problems:
-        sampled, problems = verify_source.source_problems(folder, found)
-        sample = f", and {units.plural(sampled, 'sampled document')} as the reference encoder has them"
+        from pretok.jobs.verify_source import source_problems
+
+        sampled, problems = source_problems(folder, manifest)
+        sample = f", and {plural(sampled, 'sampled document')} as the reference encoder has them"
     if problems:
         click.echo("\n".join(map(printable, problems)))
-        raise PretokError(f"{folder} has {units.plural(len(problems), 'problem')}")
-    size = units.metric(sum(file.bytes for file in found.files()), "B")
-    click.echo(f"OK: {units.plural(len(list(found.files())), 'file')}, {size}{sample}")
+        raise PretokError(f"{folder} has {plural(len(problems), 'problem')}")
+    size = metric(sum(file.bytes for file in manifest.files()), "B")
+    click.echo(f"OK: {plural(len(list(manifest.files())), 'file')}, {size}{sample}")
 
 
 def _tokenizer(name: str) -> Any:
-    from pretok.config.file import parse_value
 
     return pretok.load_tokenizer(parse_value(name))
 
@@ -223,7 +227,6 @@ def encode(tokenizer: str, text: str | None, trace: bool, as_json: bool) -> None
 @commands.command()
 def schema() -> None:
     """Print the config's JSON Schema, for editors."""
-    from pretok.config.schema import json_schema
 
     click.echo(json.dumps(json_schema(), indent=1))
 

@@ -4,12 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
-import numpy as np
 
 from pretok.errors import printable
 from pretok.fs.folders import Folder, LocalFolder
 from pretok.shards import formats
-from pretok.shards.corpus import Corpus
 from pretok.shards.manifest import SKIPPED, Manifest
 from pretok.units import duration, metric, plural
 
@@ -39,12 +37,8 @@ def table(rows: Sequence[Sequence[Any]]) -> str:
 def _splits_and_records(manifest: Manifest, names: Iterable[str]) -> Iterator[str]:
     for name in names:
         split = manifest.splits[name]
-        size = metric(sum(file.bytes for shard in split.shards for file in shard.files), "B")
-        counts = (
-            plural(split.documents, "document"),
-            plural(split.tokens, "token"),
-            plural(len(split.shards), "shard"),
-        )
+        size = metric(split.bytes, "B")
+        counts = map(plural, (split.documents, split.tokens, len(split.shards)), ("document", "token", "shard"))
         yield f"{printable(name)}: {', '.join(counts)}, {size}"
     notes = "".join(
         f", {manifest.counts[name]:,} {note}" for name, note in NOTES.items() if manifest.counts.get(name)
@@ -68,7 +62,7 @@ def summary(folder: Folder, manifest: Manifest, seconds: float | None) -> str:
     return "\n".join([outcome, *_splits_and_records(manifest, manifest.splits), *copying, usage])
 
 
-def dry_run(estimate: "Estimate") -> str:
+def expectations(estimate: "Estimate") -> str:
     lines = [
         f"Dry run: nothing was written. From {metric(estimate.sampled_bytes, 'B')} of text, expect about:",
         f"tokens     {estimate.tokens:,.0f}",
@@ -79,33 +73,6 @@ def dry_run(estimate: "Estimate") -> str:
     ]
     caution = [] if estimate.is_whole else ["Some input does not tell its size, so these may be far too low."]
     return "\n".join(lines + caution)
-
-
-def statistics(folder: Folder, manifest: Manifest, only_split: str | None = None) -> dict[str, Any]:
-    splits = {}
-    for name in [only_split] if only_split else manifest.splits:
-        corpus, split = Corpus(folder, manifest, name), manifest.splits[name]
-        counts, shortest, longest = np.zeros(64, np.int64), split.tokens, 0
-        for lengths in corpus.lengths():
-            counts += np.bincount(np.frexp(lengths)[1], minlength=64)
-            shortest, longest = min(shortest, int(lengths.min())), max(longest, int(lengths.max()))
-        powers = range(shortest.bit_length(), longest.bit_length() + 1) if longest else ()
-        splits[name] = {
-            "documents": split.documents,
-            "tokens": split.tokens,
-            "shards": len(split.shards),
-            "bytes": sum(file.bytes for shard in split.shards for file in shard.files),
-            "shortest": shortest,
-            "longest": longest,
-            "histogram": [{"from": 1 << n - 1, "to": (1 << n) - 1, "documents": int(counts[n])} for n in powers],
-        }
-    tokens = sum(split.tokens for split in manifest.splits.values())
-    facts = {name: getattr(manifest, name) for name in ("format", "dtype", "bos_id", "eos_id", "counts")}
-    return facts | {
-        "tokenizer": manifest.tokenizer["name"],
-        "bytes_per_token": manifest.counts["text_bytes"] / tokens,
-        "splits": splits,
-    }
 
 
 def inspection(manifest: Manifest, facts: dict[str, Any]) -> str:
@@ -158,7 +125,7 @@ def _token_lines(tokenizer: "Tokenizer", ids: Any, mask: Any) -> list[str]:
 
 
 def merge_trace(tokenizer: "Tokenizer", text: str) -> Iterator[str]:
-    """Each piece of a text, from single bytes to its tokens, one merge a line."""
+    """Each pre-token of a text, from single bytes to its tokens, one merge a line."""
     for steps in tokenizer.trace(text):
         yield f'"{shown(b"".join(steps[0]))}"'
         yield from (f"    {' | '.join(map(shown, parts))}" for parts in steps)
@@ -178,14 +145,6 @@ def preset_table() -> str:
         )
         label = ", ".join([name, *(alias for alias, target in ALIASES.items() if target == name)])
         dtype = formats.BY_NAME["npy"].dtype(size) if ranks else "uint32"
-        rows.append(
-            [
-                label,
-                size if ranks else "about 158k",
-                dtype,
-                bos if rules.adds_bos or not rules.bos else f"({bos})",
-                eos,
-                preset.origin,
-            ]
-        )
+        bos = bos if rules.adds_bos or not rules.bos else f"({bos})"
+        rows.append([label, size if ranks else "about 158k", dtype, bos, eos, preset.origin])
     return table(rows) + "\nA bos in parentheses is added only with bos: true."

@@ -13,10 +13,9 @@ from pretok.config.keys import (
     chat,
     check_config,
     settings,
-    sources,
     tokenizer,
 )
-from pretok.config.sections import given_keys, section
+from pretok.config.sections import given_keys
 
 __all__ = [
     "AUTO",
@@ -30,9 +29,7 @@ __all__ = [
     "check_config",
     "count",
     "given_keys",
-    "section",
     "settings",
-    "sources",
     "tokenizer",
     "usable_cpus",
 ]

@@ -14,10 +14,10 @@ from pretok.errors import ConfigError, suggest
 from pretok.urls import redact
 
 Value = TypeVar("Value")
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-TEXT: Schema = {"type": ["string", "number"]}  # An editor takes `007` for a number; pretok leaves it as typed.
+TEXT: JsonSchema = {"type": ["string", "number"]}  # An editor takes `007` for a number; pretok leaves it as typed.
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,21 @@ class Check(Generic[Value]):
     """Called with a value and the name of its key."""
 
     function: Callable[[Any, str], Value]
-    schema: Schema  # the JSON Schema of what it accepts
+    schema: JsonSchema  # of what it accepts
 
     def __call__(self, value: Any, key: str) -> Value:
         return self.function(value, key)
 
 
-def accepts(*schemas: Schema) -> Callable[[Callable[[Any, str], Value]], Check[Value]]:
+def accepts(*schemas: JsonSchema) -> Callable[[Callable[[Any, str], Value]], Check[Value]]:
     return lambda function: Check(function, schemas[0] if len(schemas) == 1 else {"anyOf": list(schemas)})
 
 
-def list_of(schema: Schema) -> Schema:
+def list_of(schema: JsonSchema) -> JsonSchema:
     return {"type": "array", "items": schema}
 
 
-def mapping_of(schema: Schema) -> Schema:
+def mapping_of(schema: JsonSchema) -> JsonSchema:
     return {"type": "object", "additionalProperties": schema}
 
 
@@ -59,7 +59,7 @@ def wrong(key: str, expected: str, value: Any) -> ConfigError:
 
 
 def _word(value: Any) -> str:
-    """A scalar in lowercase. A list or mapping, which may be huge, is no word."""
+    """A scalar in lowercase. A list or mapping gives "", as it may be too large to turn into text."""
     return "" if isinstance(value, Collection) and not isinstance(value, str) else str(value).lower()
 
 
@@ -153,7 +153,7 @@ def encoding(value: Any, key: str) -> str | None:
 
 @accepts(TEXT)
 def separator(value: Any, key: str) -> str:
-    """Shells and unquoted YAML leave escapes as they were typed."""
+    """Escapes are replaced here, because shells and unquoted YAML leave them as they were typed."""
     return re.sub(r"\\([nrtf0])", lambda escape: "\n\r\t\f\0"["nrtf0".index(escape[1])], text(value, key))
 
 

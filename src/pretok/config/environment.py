@@ -4,6 +4,8 @@ import glob
 import hashlib
 import os
 import re
+from collections.abc import Callable
+from typing import Any
 
 from pretok.errors import ConfigError
 
@@ -15,6 +17,15 @@ class ExpandedUrl(str):
 
     typed: str
     variables: dict[str, str]
+
+
+def map_strings(function: Callable[[str], str], value: Any) -> Any:
+    """A value with a function applied to each string in it, through any lists and dicts."""
+    if isinstance(value, dict):
+        return {name: map_strings(function, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [map_strings(function, item) for item in value]
+    return function(value) if isinstance(value, str) else value
 
 
 def url_variables(value: object) -> dict[str, str]:
@@ -57,7 +68,7 @@ def expand(path: str, key: str) -> str:
     if not variables or "://" not in expanded:
         return expanded
     url = ExpandedUrl(expanded)
-    # After `${BASE}`, nothing would show that a query belongs to a web address and may hold a secret.
+    # The query may hold a secret. It is dropped now, as `redact` would not know `${BASE}/a?key=...` for a URL.
     url.typed, url.variables = path.partition("?")[0] if expanded.startswith("http") else path, variables
     return url
 

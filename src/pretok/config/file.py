@@ -18,13 +18,13 @@ MAX_ALIASED = 4_000_000  # characters that all aliases together may stand for
 SHORTHANDS = {"input": "path", "tokenizer": "name"}
 
 
-class _Loader(yaml.SafeLoader):
+class _YamlLoader(yaml.SafeLoader):
     """Leaves scalars as typed (a folder may be called 007 or no). Refuses a repeated key, and endless nesting."""
 
     def __init__(self, stream: str | bytes) -> None:
         super().__init__(stream)
         self.depth = self.aliased = 0
-        self.extents: dict[yaml.Node, tuple[int, int]] = {}  # characters and levels, with aliases written out
+        self.sizes: dict[yaml.Node, tuple[int, int]] = {}  # in characters and levels, with aliases expanded
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
@@ -35,11 +35,11 @@ class _Loader(yaml.SafeLoader):
         node: Any = super().compose_node(parent, index)
         self.depth -= 1
         if not isinstance(event, yaml.AliasEvent):
-            self.extents[node] = self._extent(node)
+            self.sizes[node] = self._size(node)
             return node
-        if node not in self.extents:
+        if node not in self.sizes:
             raise _Refusal(f"*{event.anchor} stands for a value that contains it", event)
-        characters, levels = self.extents[node]
+        characters, levels = self.sizes[node]
         self.aliased += characters
         if self.aliased > MAX_ALIASED:
             raise _Refusal(f"its aliases stand for more than {MAX_ALIASED:,} characters", event)
@@ -47,12 +47,12 @@ class _Loader(yaml.SafeLoader):
             raise _Refusal(too_deep, event)
         return node
 
-    def _extent(self, node: yaml.Node) -> tuple[int, int]:
+    def _size(self, node: yaml.Node) -> tuple[int, int]:
         if isinstance(node, yaml.ScalarNode):
             return len(node.value) + 2, 0
         children = itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
-        extents = [self.extents[child] for child in children]
-        return 2 + sum(size for size, _ in extents), 1 + max((levels for _, levels in extents), default=0)
+        sizes = [self.sizes[child] for child in children]
+        return 2 + sum(size for size, _ in sizes), 1 + max((levels for _, levels in sizes), default=0)
 
     def compose_mapping_node(self, anchor: Any) -> Any:
         node, seen = super().compose_mapping_node(anchor), set()
@@ -70,7 +70,7 @@ class _Refusal(yaml.MarkedYAMLError):
 
 
 for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+    _YamlLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def read_config(config: str | os.PathLike[str] | Mapping[str, Any] | None, overrides: Iterable[str] = ()) -> Any:
@@ -115,7 +115,7 @@ def parse_value(value: str, name: str = "the argument") -> Any:
 
 def _parse(data: str | bytes, origin: str) -> Any:
     try:
-        return yaml.load(data, _Loader)
+        return yaml.load(data, _YamlLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{origin}{line}: not valid YAML: {error.problem}{_hint(error)}") from None
@@ -153,6 +153,7 @@ def _read_file(path: str) -> dict[str, Any]:
 
 
 def _set(target: Any, path: list[str], value: Any, shorthand: str | None, whole: str) -> Any:
+    """A copy of `target` with a value set at a path. `whole` is the key as it was typed, for messages."""
     if not path:
         return value
     word, rest = path[0], path[1:]

@@ -1,13 +1,13 @@
 """The keys, described for editors and for `pretok run --help`."""
 
-from pretok.config.checks import Schema
+from pretok.config.checks import JsonSchema
 from pretok.config.keys import ChatConfig, Config, Source, TokenizerConfig
 from pretok.config.sections import keys_of, section_schema
 
 SECTIONS = {"": Config, "input.": Source, "tokenizer.": TokenizerConfig, "chat.": ChatConfig}
 
 
-def json_schema() -> Schema:
+def json_schema() -> JsonSchema:
     """No key is required in it, since the command line may add what a file lacks."""
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "pretok config"}
     return heading | section_schema(Config)

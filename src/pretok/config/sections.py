@@ -5,8 +5,8 @@ import enum
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from pretok.config.checks import Check, Schema, brief, wrong
-from pretok.config.environment import ExpandedUrl
+from pretok.config.checks import Check, JsonSchema, brief, wrong
+from pretok.config.environment import ExpandedUrl, map_strings
 from pretok.errors import ConfigError, suggest
 
 Section = TypeVar("Section")
@@ -60,7 +60,7 @@ def section(kind: type[Section], given: Any, name: str) -> Section:
     return kind(**values)
 
 
-def section_schema(kind: Any) -> Schema:
+def section_schema(kind: Any) -> JsonSchema:
     properties = {
         name: {"description": f"{key.help} Default: {key.shown}.", "anyOf": [key.check.schema, {"type": "null"}]}
         for name, key in keys_of(kind).items()
@@ -70,15 +70,8 @@ def section_schema(kind: Any) -> Schema:
 
 def given_keys(values: Any) -> dict[str, Any]:
     """A section as a manifest records it: the keys that are set, with a URL's variables not expanded."""
-    return {name: _as_typed(value) for name, value in vars(values).items() if value is not None}
-
-
-def _as_typed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _as_typed(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_as_typed(item) for item in value]
-    return value.typed if isinstance(value, ExpandedUrl) else value
+    given = {name: value for name, value in vars(values).items() if value is not None}
+    return dict(map_strings(lambda text: text.typed if isinstance(text, ExpandedUrl) else text, given))
 
 
 def shaping_keys(kind: Any) -> list[str]:
@@ -86,5 +79,6 @@ def shaping_keys(kind: Any) -> list[str]:
 
 
 def only(values: Any, name: str, kind: str, allowed: Iterable[str]) -> None:
+    """Refuse any key that is set beside `kind` and is not among those allowed with it."""
     if stray := sorted(given_keys(values).keys() - {kind, *allowed}):
         raise ConfigError(f"{name}: {stray[0]!r} does not go with {kind!r}")

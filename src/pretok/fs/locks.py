@@ -57,7 +57,7 @@ def _take(descriptor: int, path: Path) -> bool:
 
 
 def _wait_for_silence(path: Path) -> None:
-    """Watching for a change needs no process ids and no clocks, which mean nothing on another machine."""
+    """Raise `Locked` if the heartbeat goes on. Process ids and clocks would mean nothing on another machine."""
     with contextlib.suppress(FileNotFoundError):
         if not (last := path.read_bytes()):
             return

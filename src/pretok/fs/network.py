@@ -20,7 +20,7 @@ REFUSALS = (FileNotFoundError, FileExistsError, PermissionError, PretokError, Va
 
 
 def client_options(url: str) -> dict[str, Any]:
-    """What fsspec's defaults lack."""
+    """The options that a URL's filesystem needs beyond fsspec's defaults."""
     if not is_web(url):
         return {"use_listings_cache": False} if url.startswith(("s3://", "s3a://")) else {}
     import aiohttp
@@ -49,7 +49,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def answer_in(error: BaseException) -> tuple[int, dict[str, str]]:
+def http_answer(error: BaseException) -> tuple[int, dict[str, str]]:
     """The HTTP status and headers behind an error, or 0 if no server answered."""
     for cause in _causes(error):
         response = getattr(cause, "response", None)
@@ -67,7 +67,7 @@ def answer_in(error: BaseException) -> tuple[int, dict[str, str]]:
 
 def may_pass(error: BaseException) -> bool:
     """Whether another try may work."""
-    if status := answer_in(error)[0]:
+    if status := http_answer(error)[0]:
         return status in (408, 429) or (status >= 500 and status != 501)
     # fsspec's HTTP client reports every failure as a missing file, and our readers wrap what they meet.
     inner = error.__context__ if isinstance(error, FileNotFoundError | PretokError) else None
@@ -82,7 +82,7 @@ def _is_from_client(error: BaseException) -> bool:
 
 def explain(error: BaseException, url: str = "") -> str:
     """A library's error in words that are safe to show. Its own text may quote a URL, or a proxy's password."""
-    status = answer_in(error)[0]
+    status = http_answer(error)[0]
     causes = list(_causes(error))
     if status == 429 or (status and any(map(_is_from_client, causes))):
         phrase = next((each.phrase for each in http.HTTPStatus if each == status), "")
@@ -112,7 +112,7 @@ def with_retries(action: Callable[[], Result]) -> Result:
         try:
             return action()
         except Exception as error:
-            status, headers = answer_in(error)
+            status, headers = http_answer(error)
             pause = _pause_asked(headers)
             if not may_pass(error) or not (waits if pause is None else pauses and pause <= LONGEST_PAUSE):
                 raise

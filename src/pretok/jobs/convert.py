@@ -1,4 +1,4 @@
-"""`pretok convert`: a job whose input is an output's shards, and whose encode step only moves markers."""
+"""`pretok convert`: a job whose input is an output's shards, and whose encode step only changes bos and eos."""
 
 import dataclasses
 import os
@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pretok import config as schema
+from pretok.config import Config
+from pretok.config.sections import section
 from pretok.documents import Texts, steps
 from pretok.errors import ConfigError, suggest
 from pretok.fs.folders import Folder, checksum, folder_at
@@ -61,7 +62,7 @@ class ConvertJob(Job):
         return EncodedRecords({batch.split: documents.astype(new.dtype)}, fates, np.zeros(len(fates), np.uint32))
 
     def amend(self, manifest: Manifest, files_read: int) -> None:
-        """What was read, and with which libraries, is as it was."""
+        """The counts and the libraries' versions are those of the run that read the text."""
         for name in ("versions", "counts", "text_digest", "cut_at_max_tokens"):
             setattr(manifest, name, getattr(self.manifest, name))
         if manifest.counts["bad"]:
@@ -98,7 +99,7 @@ def convert_checked(folder: Any, new: Any, settings: Mapping[str, Any], overwrit
     old = read_manifest(origin)
     check_sizes(origin, old.files())
     kept = {key: old.settings[key] for key in ("shard_tokens", "bos", "eos", "chat")} | {"format": old.format}
-    config = schema.section(schema.Config, {**kept, **settings, "output": new}, "")
+    config = section(Config, {**kept, **settings, "output": new}, "")
     plan = make_plan(config, old.tokenizer)
     if old.loss_mask and (plan.bos_id, plan.eos_id) != (old.bos_id, old.eos_id):
         raise ConfigError("convert cannot change the bos or eos of chat")
@@ -109,7 +110,7 @@ def convert_checked(folder: Any, new: Any, settings: Mapping[str, Any], overwrit
     }
     plan.settings["converted_from"] = checksum("".join(file.xxh3_64 for file in old.files()).encode())
     output, work = ownership.folders(config)
-    if output.size(MANIFEST) and output.read(MANIFEST) == origin.read(MANIFEST):  # One folder has many names.
+    if output.size(MANIFEST) and output.read(MANIFEST) == origin.read(MANIFEST):  # Names may differ by a link.
         raise ConfigError("convert needs a new folder: it cannot replace the one that it reads, or a copy of it")
     ownership.check_is_ours(output)
     files = [

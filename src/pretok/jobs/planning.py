@@ -3,14 +3,15 @@
 from typing import Any
 
 from pretok.config import Config, Source, given_keys, settings
-from pretok.config.environment import hide, url_variables
-from pretok.errors import ConfigError
+from pretok.config.environment import hide, map_strings, url_variables
+from pretok.errors import ConfigError, PretokError
 from pretok.shards import formats
-from pretok.shards.manifest import FORMAT_VERSION, Input, InputFile, Plan, from_json, to_json
+from pretok.shards.manifest import FORMAT_VERSION, Input, InputFile, Manifest, Plan, from_json, to_json
 from pretok.sources.discovery import find_files
 from pretok.sources.files import File
 from pretok.sources.hub import resolve_dataset
 from pretok.tokenizer.api import Tokenizer
+from pretok.tokenizer.loading import load_tokenizer
 from pretok.urls import redact
 
 
@@ -24,6 +25,15 @@ def describe_tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
         "adds_bos": tokenizer.rules.adds_bos,
         **tokenizer.identity(),
     }
+
+
+def tokenizer_of(manifest: Manifest) -> Tokenizer:
+    """The tokenizer that an output was made with."""
+    recorded = manifest.tokenizer
+    tokenizer = load_tokenizer(recorded["config"], recorded["slicing"]["max_run"])
+    if tokenizer.identity()["vocabulary_sha256"] != recorded["vocabulary_sha256"]:
+        raise PretokError(f"the vocabulary of {tokenizer.name} is no longer the one that the output was made with")
+    return tokenizer
 
 
 def markers(config: Config, tokenizer: dict[str, Any]) -> tuple[int | None, int | None]:
@@ -69,8 +79,8 @@ def resolve_inputs(
     """The sources as workers need them, their files, and both as the manifest records them."""
     pinned, files, inputs = [], [], []
     for index, source in enumerate(sources):
-        described = _without_credentials({key: value for key, value in given_keys(source).items() if key != "rows"})
-        variables = _without_credentials(url_variables(vars(source)))
+        described = map_strings(redact, {key: value for key, value in given_keys(source).items() if key != "rows"})
+        variables = map_strings(redact, url_variables(vars(source)))
         if source.path:
             found = find_files(source, index)
         else:
@@ -85,11 +95,3 @@ def resolve_inputs(
         ]
         inputs.append(Input(described, source.revision, listed))
     return pinned, files, inputs
-
-
-def _without_credentials(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_credentials(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_credentials(item) for item in value]
-    return redact(value) if isinstance(value, str) else value

@@ -14,7 +14,7 @@ from pretok.shards.formats.base import Chunk
 from pretok.shards.manifest import SPLITS, Manifest, Shard, Stored
 
 
-def problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
+def file_problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
     shards = [shard for split in manifest.splits.values() for shard in split.shards]
     with ThreadPoolExecutor(min(usable_cpus(), 8)) as threads:  # Hashing and NumPy release the GIL.
         for found in threads.map(lambda shard: list(_shard_problems(folder, manifest, shard)), shards):

@@ -5,34 +5,27 @@ import itertools
 import logging
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from pretok.config import keys
 from pretok.errors import PretokError, printable
 from pretok.fs.folders import Folder
+from pretok.jobs.planning import resolve_inputs, tokenizer_of
 from pretok.shards.corpus import Corpus
 from pretok.shards.manifest import Manifest
-
-if TYPE_CHECKING:
-    from pretok.tokenizer.api import Tokenizer
+from pretok.sources.reading import read
+from pretok.sources.tasks import plan_tasks
+from pretok.tokenizer.backends import Unencodable
+from pretok.tokenizer.chat.encoder import ChatEncoder
 
 log = logging.getLogger(__name__)
 SAMPLED_TASKS, SAMPLED_DOCUMENTS = 16, 64  # of each such task
 
 
-def tokenizer_of(manifest: Manifest) -> "Tokenizer":
-    from pretok.tokenizer.loading import load_tokenizer
-
-    recorded = manifest.tokenizer
-    tokenizer = load_tokenizer(recorded["config"], recorded["slicing"]["max_run"])
-    if tokenizer.identity()["vocabulary_sha256"] != recorded["vocabulary_sha256"]:
-        raise PretokError(f"the vocabulary of {tokenizer.name} is no longer the one that the output was made with")
-    return tokenizer
-
-
 def source_problems(folder: Folder, manifest: Manifest) -> tuple[int, list[str]]:
-    """Encode a sample of the input with the reference encoder. Returns its size, and what no shard holds."""
+    """How many documents were sampled, and a problem for each that no shard holds."""
     wanted: dict[bytes, str] = {}
     for place, ids in _reference_sample(manifest):
         wanted[np.asarray(ids, manifest.dtype).tobytes()] = place
@@ -48,27 +41,18 @@ def source_problems(folder: Folder, manifest: Manifest) -> tuple[int, list[str]]
 
 
 def _reference_sample(manifest: Manifest) -> Iterator[tuple[str, list[int]]]:
-    from pretok import config as schema
-    from pretok.jobs.planning import resolve_inputs
-    from pretok.sources.reading import read
-    from pretok.sources.tasks import plan_tasks
-    from pretok.tokenizer.backends import Unencodable
-    from pretok.tokenizer.chat.encoder import ChatEncoder
-
     if any(file.type in ("dataset", "iterable") for each in manifest.inputs for file in each.files):
         raise PretokError("the input was a Python object, which --source cannot read again")
     try:
         sources, files, _ = resolve_inputs(
-            schema.sources([each.source for each in manifest.inputs], "input"), manifest.inputs
+            keys.sources([each.source for each in manifest.inputs], "input"), manifest.inputs
         )
     except PretokError as error:
         raise PretokError(
             f"{error}\n--source reads the input by the paths of the run, from its working directory."
         ) from None
-    tokenizer, options = (
-        tokenizer_of(manifest),
-        manifest.settings["chat"] and schema.chat(manifest.settings["chat"], "chat"),
-    )
+    tokenizer = tokenizer_of(manifest)
+    options = keys.chat(manifest.settings["chat"] or False, "chat")
     chat = ChatEncoder(tokenizer, options, manifest.bos_id, manifest.eos_id) if options else None
     before, after = ([] if marker is None else [marker] for marker in (manifest.bos_id, manifest.eos_id))
 

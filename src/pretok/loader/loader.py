@@ -16,13 +16,13 @@ from pretok.loader.sampling import Mixture, permute
 from pretok.shards.corpus import Corpus, open
 
 STATE_VERSION = 1
-# torchrun and its like, Open MPI, and srun. A batch script has SLURM_NTASKS too, but only srun starts a step.
+# The variables of torchrun, Open MPI and srun. SLURM_NTASKS is not used: a batch script has it without srun.
 LAUNCHERS = [
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ]
-Place = str | os.PathLike[str]
+FolderName = str | os.PathLike[str]
 
 
 class Batch(NamedTuple):
@@ -43,7 +43,7 @@ class Loader:
 
     def __init__(
         self,
-        data: Place | Mapping[Place, float],
+        data: FolderName | Mapping[FolderName, float],
         seq_len: int,
         batch_size: int = 1,
         seed: int = 0,
@@ -126,6 +126,7 @@ class Loader:
         return batch
 
     def _fill(self, row: Batch, corpus: Corpus, start: int) -> None:
+        """Fill a row from the tokens at `start` and after. Past the corpus's end, it is padded with zeros."""
         length, done, document = self.seq_len, 0, 0  # `document` is where the current one starts in the row
         for chunk, first, last in corpus.stretches(start, min(start + length + 1, corpus.num_tokens)):
             end, skip = done + last - first, int(done == 0)

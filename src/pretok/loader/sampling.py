@@ -42,7 +42,7 @@ class Mixture:
         self.shares = [(weight / sum(exact[index:])).as_integer_ratio() for index, weight in enumerate(exact)]
 
     def __getitem__(self, position: int) -> tuple[int, int]:
-        """The source at a position, and how many earlier positions were its."""
+        """The source at a position, and how many earlier positions that source has had."""
         for source, (part, whole) in enumerate(self.shares):
             earlier, remainder = divmod(position * part, whole)
             if remainder + part >= whole:

@@ -129,5 +129,5 @@ def open(folder: str | os.PathLike[str], split: str = "train") -> Corpus:
     if not isinstance(local, LocalFolder):
         raise PretokError(f"shards are memory-mapped: copy {local} to a local disk first (with `aws s3 sync`, say)")
     corpus = Corpus(local, read_manifest(local), split)
-    check_sizes(local, (file for shard in corpus.shards for file in shard.files))
+    check_sizes(local, corpus.manifest.splits[split].files)
     return corpus

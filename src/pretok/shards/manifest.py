@@ -22,6 +22,8 @@ COUNTS = ("read", "written", "empty", "bad", "repaired", "sliced", "truncated", 
 
 
 class Stored(Struct):
+    """A file of an output."""
+
     path: str
     bytes: int
     xxh3_64: str
@@ -46,8 +48,17 @@ class Split(Struct):
     tokens: int
     shards: list[Shard]
 
+    @property
+    def files(self) -> list[Stored]:
+        return [file for shard in self.shards for file in shard.files]
+
+    @property
+    def bytes(self) -> int:
+        return sum(file.bytes for file in self.files)
+
 
 def filled(splits: Mapping[str, Split]) -> dict[str, Split]:
+    """The splits that have any shards."""
     return {name: split for name, split in splits.items() if split.shards}
 
 
@@ -90,8 +101,7 @@ class Manifest(Plan, kw_only=True):
 
     def files(self) -> Iterator[Stored]:
         for split in self.splits.values():
-            for shard in split.shards:
-                yield from shard.files
+            yield from split.files
         yield from self.other_files
 
 
@@ -128,7 +138,7 @@ class _Settings(Struct):
     chat: dict[str, Any] | None
 
 
-class _Parts(Struct):
+class _PlanDicts(Struct):
     tokenizer: _Tokenizer
     settings: _Settings
 
@@ -152,7 +162,7 @@ def from_json(data: bytes, kind: type[Any]) -> Any:
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if isinstance(value := msgspec.convert(given, kind), Plan):
-        msgspec.convert(given, _Parts)
+        msgspec.convert(given, _PlanDicts)
     return value
 
 
@@ -189,7 +199,7 @@ def read_manifest(folder: Folder) -> Manifest:
         if sums != (split.documents, split.tokens):
             raise PretokError(f"{folder}/{MANIFEST} is damaged: the shards of {name} do not add up to its totals")
     for file in manifest.files():
-        path = PureWindowsPath(file.path)  # which knows both kinds of slash
+        path = PureWindowsPath(file.path)  # It takes both kinds of slash for separators.
         if path.anchor or ".." in path.parts or not file.path.isprintable():
             raise PretokError(f"{folder}/{MANIFEST} names {file.path!r}, a path that leaves the folder")
     return manifest

@@ -12,7 +12,7 @@ from typing import Any
 from pretok.config import FILE_TYPES, Source
 from pretok.errors import ConfigError, PretokError, printable
 from pretok.fs.folders import Folder, folder_at
-from pretok.fs.network import answer_in, explain, may_pass, with_retries
+from pretok.fs.network import explain, http_answer, may_pass, with_retries
 from pretok.shards.manifest import is_output
 from pretok.sources.files import File
 from pretok.sources.listing import Entry, Listing, list_local, list_remote
@@ -38,7 +38,7 @@ TYPES_WITH = {
     "separator": ("text", "csv", "tsv"),
     "quoted": ("csv", "tsv"),
 }
-# What marks the folder of a table: a name in it, and a pattern within that.
+# A table's folder is known by a subfolder, and for Iceberg by a file within that too.
 TABLES = {"Delta Lake": ("_delta_log",), "Hudi": (".hoodie",), "Iceberg": ("metadata", "*.metadata.json*")}
 
 
@@ -58,9 +58,10 @@ def find_files(source: Source, index: int) -> list[File]:
         raise
     except Exception as error:  # Each remote filesystem has errors of its own.
         if isinstance(error, FileNotFoundError) and not remote:
-            hint = f"; for a dataset on the Hub, use input.dataset={path}" if HUB_NAME.fullmatch(path) else ""
-            raise ConfigError(f"input: {error.filename} does not exist{'' if type_of(path)[0] else hint}") from None
-        status = answer_in(error)[0]
+            may_be_dataset = HUB_NAME.fullmatch(path) and not type_of(path)[0]
+            hint = f"; for a dataset on the Hub, use input.dataset={path}" if may_be_dataset else ""
+            raise ConfigError(f"input: {error.filename} does not exist{hint}") from None
+        status = http_answer(error)[0]
         if isinstance(error, FileNotFoundError) and status in (0, 401, 403, 404) and not may_pass(error):
             raise ConfigError(f"input: {path} does not exist, or needs a login") from None
         raise PretokError(f"input: cannot list {path}: {explain(error, source.path)}") from None
@@ -89,16 +90,16 @@ def make_file(entry: Entry, source: Source, index: int) -> File:
             f"input: cannot tell the type of {entry.name}; set `type` to one of {', '.join(FILE_TYPES)}"
         )
     remote = "://" in entry.name
-    # A web server need not serve ranges, and from the middle of "aaa" nobody can tell where an "aa" starts.
-    streamed = compression or source.encoding or is_web(entry.url)
+    from_start_only = compression or source.encoding or is_web(entry.url)  # A web server need not serve ranges.
+    # A separator that overlaps itself cannot be found from the middle: in "aaa", either "aa" may be the one.
     mark = source.separator or ""
     findable = mark and (not mark.strip("\r\n") or not any(mark.endswith(mark[:n]) for n in range(1, len(mark))))
     divisible = {
         "parquet": True,
         "arrow": not remote,
-        "jsonl": not streamed,
-        "json": not streamed,
-        "text": bool(findable) and not streamed,
+        "jsonl": not from_start_only,
+        "json": not from_start_only,
+        "text": bool(findable) and not from_start_only,
     }.get(kind, False)
     return File(index, entry.name, entry.url, entry.size, entry.stamp, kind, compression, divisible)
 
@@ -146,7 +147,7 @@ def _data_among(entries: list[Entry], source: Source) -> Iterator[Entry]:
 
 
 def _folder(name: str, source: Source) -> Folder:
-    """A folder of a source, with the login that its name lacks."""
+    """A folder within a source. Names have no login, so the source's is put back."""
     scheme, login, *_ = Url.parse(str(source.path))
     return folder_at(name.replace(scheme, scheme + login, 1) if login else name or ".")
 
@@ -215,7 +216,7 @@ def _of_split(listing: Listing, entries: list[Entry], source: Source) -> list[En
 
 
 def _each_once(entries: list[Entry]) -> list[Entry]:
-    """A file with several names keeps the one with the fewest links. A compressed copy cannot be told for one."""
+    """Keep one name of each file, the one with the fewest links. Refuse `a.jsonl` beside `a.jsonl.gz`."""
     kept: dict[Any, Entry] = {}
     for entry in sorted(entries, key=lambda entry: entry.links):
         kept.setdefault(entry.identity or entry.name, entry)

@@ -23,7 +23,8 @@ from pretok.sources.readers.json_records import record_batches
 from pretok.sources.remote import HUB_REQUEST, failures_explained
 from pretok.urls import WEB, redact
 
-ROWS = 256
+ROWS = 256  # asked of `datasets` at a time
+# For each builder of `datasets`, the file types that our own readers can read in its place.
 OUR_TYPES = {
     "parquet": ["parquet"],
     "arrow": ["arrow"],
@@ -32,17 +33,8 @@ OUR_TYPES = {
     "text": ["text"],
 }
 # Settings of a builder that do not change its rows. A CSV file's separator is passed on.
-HARMLESS = {
-    "name",
-    "version",
-    "data_dir",
-    "data_files",
-    "description",
-    "features",
-    "batch_size",
-    "chunksize",
-    "sep",
-}
+LABELS = {"name", "version", "description"}
+HARMLESS = LABELS | {"data_dir", "data_files", "features", "batch_size", "chunksize", "sep"}
 
 
 def _datasets() -> Any:
@@ -70,11 +62,12 @@ def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Sou
         return source, [_object_file(source, index)]
     from huggingface_hub import HfApi, errors
 
-    datasets, name = _datasets(), str(source.dataset)
+    datasets, name, builder = _datasets(), str(source.dataset), None
+    if any(os.path.exists(os.path.join(name, each)) for each in ("state.json", "dataset_dict.json")):
+        # `datasets` would read the folder's cache files too.
+        raise ConfigError(f"input: the dataset {name}: it was written by save_to_disk; give it as `path`")
     try:
         if os.path.isdir(name):
-            if {"state.json", "dataset_dict.json"} & set(os.listdir(name)):  # `datasets` would read its caches too.
-                raise ValueError("it was written by save_to_disk; give it as `path`")
             source = dataclasses.replace(source, dataset=os.path.abspath(name))
         elif "/" in name or not source.data_files:  # A builder's name, such as "json", has no commits.
             commit = commit or with_retries(lambda: HfApi().dataset_info(name, revision=source.revision).sha)
@@ -99,8 +92,10 @@ def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Sou
         if may_pass(error) or not isinstance(error, ValueError | FileNotFoundError):
             raise PretokError(f"input: cannot resolve the dataset {redact(name)}: {explain(error)}") from None
         problem = explain(error).partition("\nExample of usage")[0]
-        problem += "\nChoose a config with `name`." if "config" in problem.lower() else ""
-        problem += "\nLog in with `hf auth login`." if "gated" in problem else ""
+        if isinstance(error.__cause__, errors.GatedRepoError):
+            problem += "\nLog in with `hf auth login`."
+        elif type(error) is ValueError and builder is None:  # A missing or unknown config has no error of its own.
+            problem += "\nChoose a config with `name`, if the dataset has several."
     else:
         size = sum(entry.size for entry in entries) // shards
         stamp = xxhash.xxh3_64_hexdigest(ascii([(entry.size, entry.stamp) for entry in entries]).encode())
@@ -136,7 +131,7 @@ def _entries(urls: list[str]) -> list[Entry]:
 
 
 def _same_rows(builder: Any, source: Source, entries: list[Entry]) -> bool:
-    """Whether our own readers give the rows that `datasets` would, but for its changes to text."""
+    """Whether our own readers give the same rows as `datasets`, apart from what it alters in a text."""
     if not all(type_of(entry.name)[0] in OUR_TYPES.get(builder.name, ()) for entry in entries):
         return False
     given, defaults = vars(builder.config), vars(builder.BUILDER_CONFIG_CLASS())
@@ -146,11 +141,7 @@ def _same_rows(builder: Any, source: Source, entries: list[Entry]) -> bool:
     for name in str(source.field).split("."):
         feature = feature.get(name) if isinstance(feature, dict) else None
     # Lists and `Json` have no dtype, and our readers decode them. Any other feature is cast on the way.
-    return getattr(feature, "dtype", "string") in (
-        "string",
-        "large_string",
-        "list",
-    )
+    return getattr(feature, "dtype", "string") in ("string", "large_string", "list")
 
 
 def _stream(source: Source) -> Any:

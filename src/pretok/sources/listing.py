@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 class Listing(NamedTuple):
     entries: list[Entry]
     base: str | None  # the folder that all the names start with; None if the path names one file itself
-    holds: Callable[[str, str], bool] = lambda folder, pattern: False  # whether a folder has such a name
+    holds: Callable[[str, str], bool] = lambda folder, pattern: False  # whether anything in a folder matches
 
 
 def _hidden(name: str) -> bool:
@@ -51,12 +51,12 @@ def local_entry(name: str, links: int = 0) -> Entry:
 
 
 def remote_entry(url: str, info: Mapping[str, Any]) -> Entry:
-    # Where nothing tells one version from another, no earlier run matches the stamp, and the text is compared.
+    # A file with no stamp gets a random one. So a later run takes it for touched, and compares its records.
     return Entry(redact(url), url, info.get("size") or 0, remote_stamp(url, info) or f"unknown-{uuid.uuid4().hex}")
 
 
 def list_local(path: str) -> Listing:
-    """`glob.glob` would go round a loop of links until the system stops it."""
+    """The walk is our own, because `glob.glob` would go round a loop of links until the system stops it."""
     base = path = os.path.normpath(os.path.expanduser(path))
     if not os.path.isdir(path) and (os.path.lexists(path) or not WILDCARD.search(path)):
         return Listing([local_entry(path)], None)
@@ -114,7 +114,7 @@ def list_remote(url: str) -> Listing:
     base = posixpath.dirname(WILDCARD.split(path)[0]) if not fs.exists(path) else path
     matches = {path: {"type": "directory"}} if base == path else fs.glob(path, detail=True)
     found: dict[str, Any] = {}
-    known: dict[str, set[str]] = defaultdict(set)  # what the folders hold that were listed whole
+    known: dict[str, set[str]] = defaultdict(set)  # the names in each folder that was listed whole
     for name, info in sorted(matches.items()):
         if name not in found:
             within = fs.find(name, withdirs=True, detail=True) if info["type"] == "directory" else {}
@@ -130,7 +130,7 @@ def list_remote(url: str) -> Listing:
         name = posixpath.join(root + Url.parse(folder).path, pattern)
         try:
             return bool(fs.glob(name) if WILDCARD.search(pattern) else fs.exists(name))
-        except Exception as error:  # The folders above a source need not be open to us.
+        except Exception as error:  # We may not be allowed to list the folders above a source.
             if may_pass(error):
                 raise
             return False

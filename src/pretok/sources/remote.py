@@ -11,14 +11,15 @@ from urllib.parse import urljoin
 
 from pretok.errors import PretokError
 from pretok.fs import network
-from pretok.fs.network import Result, answer_in, explain, filesystem, with_retries
+from pretok.fs.network import Result, explain, filesystem, http_answer, with_retries
 from pretok.sources.files import BadFile, File
 from pretok.urls import Url, is_on_hub, is_web
 
 BLOCK = 8 << 20
 MOST_REDIRECTS = 10
-HUB_REQUEST = 64_000_000  # the bytes that one request to the Hub should be good for
-STAMPS = (  # what filesystems and servers call it, best first
+CHANGED = "the file changed during the run; run again once it is whole"
+HUB_REQUEST = 64_000_000  # bytes; the Hub limits requests, so each should fetch about this many
+STAMPS = (  # the keys under which filesystems and servers give a file's version, best first
     *("etag", "blob_id", "generation", "mtime", "lastmodified", "last-modified", "last_modified", "modify"),
     *("modificationtime", "content-md5", "digest"),
 )
@@ -32,13 +33,13 @@ def remote_stamp(url: str, info: Mapping[str, Any]) -> str:
 
 
 def check_unchanged(file: File, size: int | None, stamp: str) -> None:
-    """What a server does not tell, now or when the file was found, cannot be compared."""
+    """Refuse a file whose size or stamp is not as planned. What is unknown, now or then, is not compared."""
     is_resized = size is not None and size != file.size and (file.size or not is_web(file.url))
     if is_resized or (stamp and stamp != file.stamp and not file.stamp.startswith("unknown")):
-        raise BadFile("the file changed during the run; run again once it is whole")
+        raise BadFile(CHANGED)
 
 
-class _Store:
+class _StoreFile:
     """A file of any fsspec filesystem."""
 
     def __init__(self, file: File) -> None:
@@ -115,19 +116,20 @@ def _address(url: str) -> tuple[str, dict[str, str]]:
     return fs.url(path), build_hf_headers(token=fs.token)
 
 
-class _Web:
+class _WebFile:
     """A file behind HTTP. One reply serves all the reads that follow each other.
 
-    The Hub limits requests. Where it redirects, only the first goes to it. Where it serves the bytes itself,
-    one long reply is copied to a temporary file, as far as it is needed, and reads may go back and forth in that.
+    The Hub limits how many requests it gets. If it redirects, later requests go straight to the new address.
+    If it serves the bytes itself, one long reply is copied to a temporary file as far as it is needed, so that
+    reads can go back and forth without another request.
     """
 
     def __init__(self, file: File, seekable: bool) -> None:
         self.file, self.seekable = file, seekable
         self.moved_to: str | None = None  # where the Hub redirects to
-        self.is_limited = is_on_hub(file.url)  # whether the next request goes to the Hub
+        self.is_rate_limited = is_on_hub(file.url)  # whether the next request goes to the Hub
         self.has_served = False
-        self.horizon = file.size  # No byte after this one is likely to be wanted.
+        self.wanted_until = file.size  # No byte after this one is likely to be wanted.
         self.stack = contextlib.ExitStack()
         self.hang_up()
 
@@ -139,7 +141,7 @@ class _Web:
         self.rest = b""
 
     def finish(self) -> None:
-        """Each reply has been checked."""
+        """There is nothing left to check, as each reply was checked when it came."""
 
     def fetch(self, start: int, stop: int) -> bytes:
         is_near = self.first <= start <= self.at + 5 * HUB_REQUEST if self.copy else start == self.at
@@ -164,21 +166,21 @@ class _Web:
             self.at += len(data)
             yield data
         if self.at == self.limit and (self.rest or next(self.chunks, b"")):  # This also frees the connection.
-            check_unchanged(self.file, self.file.size + 1, "")
+            raise BadFile(CHANGED)
 
     def _request(self, start: int, stop: int) -> None:
         for _ in range(MOST_REDIRECTS):
             self.hang_up()
             first, last, size = start, stop if self.seekable else self.file.size, self.file.size
-            if self.seekable and self.is_limited:  # Readers start with a footer, and then go back.
+            if self.seekable and self.is_rate_limited:  # Readers start with a footer, and then go back.
                 first = 0 if size <= 2 * HUB_REQUEST else max(0, min(start, size - BLOCK))
-                last = max(stop, self.horizon)
+                last = max(stop, self.wanted_until)
             if reply := self._ask(first, last):
                 break
         else:
             raise BadFile("the server redirects in a circle")
         self._accept(reply, first, last)
-        if self.seekable and (reply.status != 206 or self.is_limited):
+        if self.seekable and (reply.status != 206 or self.is_rate_limited):
             if start - self.first > 5 * HUB_REQUEST:
                 raise BadFile("the server does not serve parts of a file; download it first")
             self.copy = self.stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -188,28 +190,28 @@ class _Web:
         headers = {"Accept-Encoding": "identity"}
         if self.file.size and (start or self.seekable):
             headers["Range"] = f"bytes={start}-{stop - 1}"
-        if self.moved_to and not self.is_limited:  # The user's login is not for another host.
+        if self.moved_to and not self.is_rate_limited:  # The user's login is not for another host.
             asking = _ask_hub(self.moved_to, headers, follow=True)
         else:
             home, login = _address(self.file.url)
             ask = _ask_web if is_web(self.file.url) else _ask_hub
-            asking = ask(self.moved_to or home, login | headers, follow=not self.is_limited)
+            asking = ask(self.moved_to or home, login | headers, follow=not self.is_rate_limited)
         try:
             reply = self.stack.enter_context(asking)
         except Exception as error:
-            if (status := answer_in(error)[0]) == 416:
+            if (status := http_answer(error)[0]) == 416:  # The range starts after the file's end.
                 check_unchanged(self.file, start, "")
             if not (self.has_served and self.moved_to and 400 <= status < 408):
                 raise
-            self.moved_to, self.is_limited, self.has_served = None, True, False  # Such addresses expire.
+            self.moved_to, self.is_rate_limited, self.has_served = None, True, False  # Such addresses expire.
             return None
         if reply.status < 300:
             self.has_served = True
             return reply
-        if not self.is_limited or "Location" not in reply.headers:
+        if not self.is_rate_limited or "Location" not in reply.headers:
             raise BadFile(f"the server answered {reply.status}, with no file")
         self.moved_to = urljoin(self.moved_to or home, reply.headers["Location"])
-        self.is_limited = Url.parse(self.moved_to)[:3] == Url.parse(home)[:3]
+        self.is_rate_limited = Url.parse(self.moved_to)[:3] == Url.parse(home)[:3]
         return None
 
     def _accept(self, reply: _Reply, start: int, stop: int) -> None:
@@ -225,16 +227,16 @@ class _Web:
 
 
 class RemoteFile(io.RawIOBase):
-    """A read is short only at the file's end."""
+    """A remote file for any reader. A read gives fewer bytes than were asked for only at the file's end."""
 
     def __init__(self, file: File, seekable: bool) -> None:
         self.file, self.position = file, 0
         is_http = is_web(file.url) or (file.url.startswith("hf://") and not file.url.startswith("hf://buckets/"))
-        self.origin = _Web(file, seekable) if is_http else _Store(file)
+        self.origin = _WebFile(file, seekable) if is_http else _StoreFile(file)
         self.will_read([], 0)
 
     def will_read(self, ranges: Iterable[tuple[int, int]], readers: int) -> None:
-        """Fetch these ranges by the block, and keep enough blocks for so many readers that take turns."""
+        """Announce ranges, to be fetched in large blocks. Two blocks are kept for each of the readers."""
         joined: list[list[int]] = []
         for start, stop in sorted(ranges):
             if joined and start - joined[-1][1] <= (stop - start) // 4:  # A small gap is not worth a request.
@@ -244,8 +246,8 @@ class RemoteFile(io.RawIOBase):
         self.starts = [at for start, stop in joined for at in range(start, stop, BLOCK)]
         self.stops = [min(at + BLOCK, stop) for start, stop in joined for at in range(start, stop, BLOCK)]
         self.block = functools.lru_cache(2 * readers)(self._fetch)
-        if joined and isinstance(self.origin, _Web):
-            self.origin.horizon = joined[-1][1]
+        if joined and isinstance(self.origin, _WebFile):
+            self.origin.wanted_until = joined[-1][1]
 
     def read(self, size: int = -1) -> bytes:
         is_open_ended = is_web(self.file.url) and not self.file.size  # A web server need not tell the size.
@@ -263,9 +265,9 @@ class RemoteFile(io.RawIOBase):
         return b"".join(pieces)
 
     def _fetch(self, start: int, stop: int) -> bytes:
-        return self.patiently(lambda: self.origin.fetch(start, stop))
+        return self.retrying(lambda: self.origin.fetch(start, stop))
 
-    def patiently(self, action: Callable[[], Result]) -> Result:
+    def retrying(self, action: Callable[[], Result]) -> Result:
         def attempt() -> Result:
             try:
                 return action()
@@ -309,7 +311,7 @@ def open_remote(file: File, seekable: bool) -> Iterator[RemoteFile]:
     opened = RemoteFile(file, seekable)
     try:
         yield opened
-        opened.patiently(opened.origin.finish)
+        opened.retrying(opened.origin.finish)
     finally:
         opened.will_read([], 0)
         opened.origin.hang_up()

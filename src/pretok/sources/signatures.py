@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pretok.sources.files import BadFile
 
 HEAD_BYTES = 512
-COMPRESSIONS = {
+COMPRESSED = {  # how each starts, and its usual extension
     "gzip": (rb"\x1f\x8b", ".gz"),
     "zstd": (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", ".zst"),
     "xz": (rb"\xfd7zXZ", ".xz"),
@@ -34,7 +34,7 @@ SIGNATURES = {
     "arrow": (rb"ARROW1\0\0|\xff{4}...\0", "Arrow; read it uncompressed, with `type: arrow`"),
     **{
         name: (start, f"compressed with {name}; decompress it, or end its name with {extension}")
-        for name, (start, extension) in COMPRESSIONS.items()
+        for name, (start, extension) in COMPRESSED.items()
     },
     # Without a byte order mark, much UTF-16 and UTF-32 is also valid UTF-8, full of NULs.
     **{

@@ -20,7 +20,8 @@ def split_named(name: str) -> str:
 def splits_of(paths: Sequence[str], declared: Mapping[str, str]) -> list[str]:
     """Each file's split, or "". `declared` holds the folders whose split a dataset's metadata gives.
 
-    Of the names on a path, the first counts that stands beside the name of another split, or else the first.
+    Several names on a path may show a split. The first that has another split's name beside it decides.
+    If none has, the first of them all does.
     So `training_data/test.csv` beside `train.csv` is test, and `train/lib/test/a.txt` is train.
     """
     steps = [[path[: end.start()].rpartition("/") for end in re.finditer("/|$", path)] for path in paths]
