@@ -49,7 +49,7 @@ def test_overrides():
         BASE, "input=[a, b]", "input.field=body", "input.1.field=x.y", "tokenizer.file=f", "chat.headers=no"
     )
     assert [(source.path, source.field) for source in config.input] == [("a", "body"), ("b", "x.y")]
-    assert (config.tokenizer.preset, config.tokenizer.file, config.chat.headers) == ("gpt2", "f", False)
+    assert (config.tokenizer.name, config.tokenizer.file, config.chat.headers) == ("gpt2", "f", False)
     assert parse(BASE, "input=*.jsonl", "input.separator=\\n\\n").input[0].separator == "\n\n"
 
 
@@ -103,7 +103,7 @@ PATHS = {
     "input=": lambda config: config.input[0].path,
     "input={dataset: '%s'}": lambda config: config.input[0].dataset,
     "input={dataset: d, data_files: {train: ['%s']}}": lambda config: config.input[0].data_files["train"][0],
-    "tokenizer=": lambda config: config.tokenizer.preset,
+    "tokenizer=": lambda config: config.tokenizer.name,
     "tokenizer.file=": lambda config: config.tokenizer.file,
     "tokenizer={hf: '%s'}": lambda config: config.tokenizer.hf,
     "output=": lambda config: config.output,
