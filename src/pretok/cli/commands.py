@@ -1,4 +1,4 @@
-"""The command line. NumPy and all that needs it are imported within commands, so that `--help` is quick."""
+"""The command line. Whatever needs NumPy or PyYAML is imported within a command, so that `--help` is quick."""
 
 import gc
 import io
@@ -15,7 +15,6 @@ import click
 
 import pretok
 from pretok.config import check_config
-from pretok.config.file import parse_value, read_config
 from pretok.config.schema import help_rows, json_schema
 from pretok.errors import ConfigError, PretokError, Resumable, printable
 from pretok.logs import logging_to_stderr
@@ -118,6 +117,7 @@ def run(arguments: tuple[str, ...], overwrite: bool, is_dry: bool, quiet: bool) 
     pretok run config.yaml workers=8
     pretok run input=data tokenizer=gpt2 output=out
     """
+    from pretok.config.file import read_config
     from pretok.jobs.run import run_checked
 
     has_file = bool(arguments) and ("=" not in arguments[0] or os.path.isfile(arguments[0]))
@@ -139,6 +139,7 @@ def run(arguments: tuple[str, ...], overwrite: bool, is_dry: bool, quiet: bool) 
 @quiet_option
 def convert(out: str, new: str, settings: tuple[str, ...], overwrite: bool, quiet: bool) -> None:
     """Write OUT again with another format or shard_tokens, or shuffled."""
+    from pretok.config.file import read_config
     from pretok.jobs.convert import convert_checked
 
     _run_and_report(new, quiet, lambda: convert_checked(out, new, read_config(None, settings), overwrite))
@@ -196,6 +197,8 @@ def verify(out: str, source: bool) -> None:
 
 
 def _tokenizer(name: str) -> Any:
+
+    from pretok.config.file import parse_value
 
     return pretok.load_tokenizer(parse_value(name))
 
