@@ -7,6 +7,7 @@ import sys
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from isal import igzip
 
@@ -50,15 +51,10 @@ def vocabulary(bench):
 
 def as_type(bench, suffix, files=8):
     """The corpus as several files of one type, in a folder."""
-    folder, table = bench.scratch / suffix, pa.Table.from_batches(batches(bench.corpus))
+    folder, table = bench.scratch / f"{files}-{suffix}", pa.Table.from_batches(batches(bench.corpus))
     folder.mkdir()
-    edges = (
-        table.column(0)
-        .to_pandas()
-        .str.len()
-        .cumsum()
-        .searchsorted(np.linspace(0, text_bytes(*bench.corpus), files + 1))
-    )
+    ends = pc.binary_length(table.column(0)).to_numpy().cumsum()
+    edges = ends.searchsorted(np.linspace(0, ends[-1], files + 1))
     for number, (first, last) in enumerate(itertools.pairwise([0, *edges[1:-1], len(table)])):
         write(folder / f"{number}.{suffix}", table[first:last])
     return folder
@@ -80,6 +76,12 @@ def write(path, table):
         with {".zst": zstd.open, ".gz": igzip.open}.get(path.suffix, open)(path, "wb") as file:
             for batch in table.to_batches(10_000):
                 file.write(msgspec.json.Encoder().encode_lines(batch.to_pylist()))
+    return path
+
+
+def one_row_group(bench):
+    table = pa.Table.from_batches(batches(bench.corpus))
+    pq.write_table(table, path := bench.scratch / "one-group.parquet", row_group_size=len(table))
     return path
 
 

@@ -86,6 +86,27 @@ def file_types(bench):
         shutil.rmtree(folder)
 
 
+def compressed_json(bench):
+    eight, one = (inputs.as_type(bench, "jsonl.zst", files) for files in (8, 1))
+    labels = {name: f"{name} pool, with msgspec and zstd" for name in FAST_PEERS}
+    labels["gigatoken_files"] = "gigatoken pool, with its own reader"
+    pools = {name: bench.peer(name, inputs.vocabulary(bench), sorted(eight.iterdir())) for name in labels}
+    seconds = bench.medians({"eight": bench.run(f"input={eight}"), "one": bench.run(f"input={one}")} | pools)
+    for name, label in labels.items():
+        bench.report("`pretok run`, 8 `.jsonl.zst` files", seconds["eight"], label, seconds[name])
+    bench.report("one `.jsonl.zst`", seconds["one"], "8 `.jsonl.zst` files", seconds["eight"])
+    shutil.rmtree(eight)
+    shutil.rmtree(one)
+
+
+def single_files(bench):
+    """Files that workers cannot divide by bytes."""
+    folder, group = inputs.as_type(bench, "csv", files=1), inputs.one_row_group(bench)
+    against_the_default(bench, "Parquet", {"one `.csv`": [f"input={folder}"], "one row group": [f"input={group}"]})
+    shutil.rmtree(folder)
+    group.unlink()
+
+
 def small_things(bench):
     usual = inputs.text_bytes(*bench.corpus)
     cases = {

@@ -1,21 +1,21 @@
 """Pipelines on other libraries, written as their best user would.
 
-    python peers.py ENCODER VOCABULARY WORKERS OUTPUT PARQUET...
+    python peers.py ENCODER VOCABULARY WORKERS OUTPUT FILE...
 
-The vocabulary is cl100k_base as a rank file, or a tokenizer.json.
-Each row group becomes a file of ids with an eos after each document, and an index of document
-ends. All are synced to disk at the end, as pretok's shards are.
+The vocabulary is cl100k_base as a rank file, or a tokenizer.json. Each row group of Parquet, or each `.jsonl.zst`,
+becomes a file of ids with an eos after each document, and an index of document ends. All are synced to disk at the
+end, as pretok's shards are.
 """
 
 import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["RAYON_NUM_THREADS"] = "1"
 
+import importlib
 import multiprocessing
 import sys
 
 import numpy as np
-import pyarrow.parquet as pq
 
 EOS = 100257
 BATCH_BYTES = 1 << 20
@@ -47,16 +47,26 @@ def gigatoken_encoder(vocabulary):
     else:
         tokenizer = gigatoken.Tokenizer.from_tiktoken(vocabulary, pretokenizer="cl100k")
 
-    def encode(texts):
+    def as_awkward(texts):
         data, offsets = text_buffers(texts)  # Arrow's own buffers: no Python strings are made.
         characters = ak.contents.NumpyArray(data, parameters={"__array__": "char"})
-        strings = ak.contents.ListOffsetArray(
-            ak.index.Index64(offsets), characters, parameters={"__array__": "string"}
+        return ak.Array(
+            ak.contents.ListOffsetArray(ak.index.Index64(offsets), characters, parameters={"__array__": "string"})
         )
-        layout = tokenizer.encode_batch(ak.Array(strings), parallel=False).layout
+
+    def encode(texts):
+        if isinstance(texts, str):
+            layout = tokenizer.encode_files(gigatoken.JsonlFileSource([texts]), parallel=False).layout
+        else:
+            layout = tokenizer.encode_batch(
+                texts if isinstance(texts, list) else as_awkward(texts), parallel=False
+            ).layout
         return layout.content.data, layout.offsets.data
 
     return encode
+
+
+gigatoken_files_encoder = gigatoken_encoder  # It is given a path, and reads JSON Lines itself.
 
 
 def fastokens_encoder(vocabulary):
@@ -85,16 +95,32 @@ def floor_encoder(_):
     return encode
 
 
-def work(task):
-    path, group, stem = task
+def parquet_batches(path, group):
     if path not in opened:
         opened[path] = pq.ParquetFile(path, buffer_size=BATCH_BYTES, pre_buffer=False)
     metadata = opened[path].metadata.row_group(group)
-    rows, lengths = max(1, metadata.num_rows * BATCH_BYTES // metadata.total_byte_size), []
-    eos = np.uint32(EOS).tobytes()
+    rows = max(1, metadata.num_rows * BATCH_BYTES // metadata.total_byte_size)
+    return (batch.column(0) for batch in opened[path].iter_batches(rows, [group], ["text"], use_threads=False))
+
+
+def json_batches(path):
+    """msgspec skips the fields that are not asked for, and takes many lines in one call."""
+    decoder = msgspec.json.Decoder(msgspec.defstruct("Record", [("text", str)], gc=False))
+    with zstd.open(path) as file:
+        while lines := file.read(BATCH_BYTES):
+            yield [record.text for record in decoder.decode_lines(lines + file.readline())]
+
+
+def work(task):
+    path, group, stem = task
+    if group is not None:
+        batches = parquet_batches(path, group)
+    else:
+        batches = [path] if name == "gigatoken_files" else json_batches(path)
+    eos, lengths = np.uint32(EOS).tobytes(), []
     with open(f"{stem}.bin", "wb") as file:
-        for batch in opened[path].iter_batches(rows, [group], ["text"], use_threads=False):
-            ids, offsets = encode(batch.column(0))
+        for batch in batches:
+            ids, offsets = encode(batch)
             view, edges = memoryview(ids), offsets.tolist()
             file.write(eos.join([*map(view.__getitem__, map(slice, edges, edges[1:])), b""]))
             lengths.append(np.diff(offsets) + 1)
@@ -106,7 +132,15 @@ def work(task):
 if __name__ == "__main__":
     name, vocabulary, workers, output, *paths = sys.argv[1:]
     encode, opened = globals()[f"{name}_encoder"](vocabulary), {}  # Loaded once, and shared by forking.
-    groups = [(path, group) for path in paths for group in range(pq.read_metadata(path).num_row_groups)]
+    if paths[0].endswith(".parquet"):
+        import pyarrow.parquet as pq
+
+        groups = [(path, group) for path in paths for group in range(pq.read_metadata(path).num_row_groups)]
+    else:
+        import msgspec
+
+        zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+        groups = [(path, None) for path in paths]
     os.makedirs(output)
     with multiprocessing.get_context("fork").Pool(int(workers)) as pool:
         pool.map(work, [(*each, f"{output}/{number:06d}") for number, each in enumerate(groups)], chunksize=1)

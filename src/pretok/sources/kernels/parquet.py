@@ -30,9 +30,12 @@ def unpack_runs(data: Array, width: int, out: Array) -> int:
             if data[at - 1] < 128:
                 break
         is_packed = header & 1
-        count = min((header >> 1) * (8 if is_packed else 1), size_of(out) - done)
+        claimed = (header >> 1) * (8 if is_packed else 1)
+        count = min(claimed, size_of(out) - done)
         used = (count if is_packed else 1) * width + 7 >> 3
-        if not count or at + used > size:
+        # Writers fill up the last packed run, and some leave out the end of its last eight values.
+        is_too_long = at + (claimed - 8) * width // 8 > size if is_packed else claimed > count
+        if not count or at + used > size or is_too_long:
             return -1
         mask = (1 << (width if is_packed else 8 * used)) - 1  # A repeated value has whole bytes.
         for n in range(count):

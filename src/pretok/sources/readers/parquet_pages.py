@@ -81,7 +81,8 @@ def pages_of(file: Any, chunk: Any) -> Iterator[Page]:
         else:
             raise ValueError(f"the page at byte {at} has no end")
         shape = [type(header.get(key)) for key in (1, 2, 3)]
-        if shape != [int] * 3 or header[3] < 0 or not isinstance(header.get(5 + header[1]), dict):
+        details = header.get(5 + header[1]) if shape == [int] * 3 and header[3] >= 0 else None
+        if not isinstance(details, dict) or any(isinstance(details.get(key), dict) for key in (1, 2, 4)):
             raise ValueError(f"the page at byte {at} has a damaged header")
         yield (page := Page(at, at + data.tell(), header))
         at, left = page.stop, left - page.values * (page.kind != DICTIONARY)
