@@ -7,7 +7,6 @@ import json
 import os
 import random
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -87,9 +86,7 @@ def test_snappy():
             expected = pa.decompress(parquet_pages._as_varint(size) + data, size, "snappy", asbytes=True)
         except OSError:
             expected = None
-        ends = parquet_pages.unsnap(
-            np.frombuffer(data + rng.randbytes(PADDING), np.uint8), 0, out := padded(size), 0
-        )
+        ends = parquet_pages.unsnap(data + rng.randbytes(PADDING), 0, out := padded(size), 0)
         assert (out[:size].tobytes() if ends == (len(data), size) else None) == expected
 
 

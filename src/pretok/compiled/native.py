@@ -44,10 +44,13 @@ class Kernels:
     title: str  # for messages
 
     def call(self, name: str, *arguments: Any) -> int:
-        """Call a kernel with integers and contiguous arrays."""
-        flat: list[int] = []
+        """Call a kernel with integers, bytes and contiguous arrays."""
+        flat: list[int | bytes] = []
         for argument in arguments:
-            flat += (argument.ctypes.data, len(argument)) if isinstance(argument, np.ndarray) else (argument,)
+            if isinstance(argument, np.ndarray):
+                flat += argument.ctypes.data, len(argument)
+            else:
+                flat += (argument, len(argument)) if isinstance(argument, bytes) else (argument,)
         return int(self.entries[name](*flat))
 
     @functools.cached_property

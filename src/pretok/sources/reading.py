@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from pretok.config import Source
+from pretok.documents import Texts
 from pretok.errors import PretokError
 from pretok.sources import files, hub
 from pretok.sources.files import BadFile, Extent, File, Records, not_utf8, too_large
@@ -45,7 +46,7 @@ def read(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
         raise BadFile(f"a {file.type} file cannot hold conversations; use JSON Lines or Parquet")
     try:
         for batch in READERS[file.type](extent, source, chat):
-            yield from [batch] if chat else _checked(batch, file.type)
+            yield from [batch] if chat or _is_sound(batch.values, file.type) else _checked(batch, file.type)
     except (PretokError, MemoryError):
         raise
     except Exception as error:  # Readers and remote filesystems have many errors, and none may pass for an end.
@@ -72,15 +73,19 @@ def _name_what_it_is(file: File) -> None:
     check_head(head, file.type)
 
 
+def _is_sound(texts: Texts, kind: str) -> bool:
+    return texts.size <= files.MAX_DOCUMENT_BYTES and (kind in ("json", "jsonl") or are_utf8(texts))
+
+
 def _checked(batch: Records, kind: str) -> Iterator[Records]:
+    """Find what is wrong with a batch."""
     texts, problem = batch.values, None
     if len(texts) and (texts.lengths.min() < 0 or texts.offsets[0] < 0 or texts.offsets[-1] > len(texts.data)):
         raise BadFile("corrupt: a text's offsets lie outside its data", batch.places[0], batch.unit)
     if (oversized := np.flatnonzero(texts.lengths > files.MAX_DOCUMENT_BYTES)).size:
         problem, batch = too_large(batch.places[oversized[0]], batch.unit), batch.before(oversized[0])
         texts = batch.values
-    # JSON has been checked already.
-    if kind not in ("json", "jsonl") and not are_utf8(texts) and (invalid := texts.invalid()):
+    if invalid := texts.invalid():
         batch.bad |= {row: not_utf8(error) for row, error in invalid.items()}
         if kind == "text":  # The line with the byte says more than the document's first.
             batch.places = list(batch.places)

@@ -8,12 +8,16 @@ from pretok.sources.kernels import TABLE, delimited, json_lines, parquet, snappy
 INTEGER, BYTES, LONGS = types.int64, BufferType(1), BufferType(8)
 
 
-def count_byte(text: Array, size: int, byte: int) -> int:
-    return delimited.count_byte(text, 0, size, byte)
+def count_lines(text: Array, size: int, spare: Array) -> int:
+    """The line feeds in a text, or -1 if it is not UTF-8."""
+    start = size & 0  # not a literal, for which Numba would compile once more
+    return (
+        delimited.count_byte(text, start, size, delimited.NEWLINE) if utf8.is_utf8(text, start, size, spare) else -1
+    )
 
 
 SIGNATURES = {
-    count_byte: (BYTES, INTEGER, INTEGER),
+    count_lines: (BYTES, INTEGER, BYTES),
     delimited.csv_texts: (BYTES, INTEGER, StateType("table", TABLE), BYTES, LONGS, LONGS, LONGS),
     json_lines.json_texts: (BYTES, INTEGER, BYTES, LONGS, BYTES, LONGS, LONGS),
     parquet.join_plain: (BYTES, LONGS),

@@ -30,13 +30,22 @@ def _edge_faults(text: Array, at: int, start: int, stop: int, spare: Array) -> i
     return _faults(spare, 0)
 
 
-def are_utf8(text: Array, offsets: Array, spare: Array) -> int:
-    """1 if the texts between offsets are each valid, else 0. This text needs no padding."""
-    start, stop = offsets[0], offsets[size_of(offsets) - 1]
-    for n in range(size_of(offsets)):
-        if offsets[n] < stop and text[offsets[n]] & 0xC0 == 0x80:
-            return 0
+@kernel
+def is_utf8(text: Array, start: int, stop: int, spare: Array) -> bool:
+    """This text needs no padding. `spare` is room for 64 bytes."""
     faults = 0
     for at in range(start - 3, stop - 2, STRIDE):  # up to the byte after the last
         faults |= _faults(text, at) if start <= at <= stop - 64 else _edge_faults(text, at, start, stop, spare)
-    return 0 if faults & ~7 else 1
+    return not faults & ~7
+
+
+def are_utf8(text: Array, offsets: Array, spare: Array) -> int:
+    """1 if the offsets are in order and within the text, and all between two of them is UTF-8. Else 0."""
+    last, stop = 0, offsets[size_of(offsets) - 1]
+    for n in range(size_of(offsets)):
+        if not last <= offsets[n] <= stop <= size_of(text):
+            return 0
+        last = offsets[n]
+        if last < stop and text[last] & 0xC0 == 0x80:
+            return 0
+    return 1 if is_utf8(text, offsets[0], stop, spare) else 0

@@ -164,9 +164,9 @@ class _Lines:
         self.at -= len("".join(unread).encode("utf-8", "surrogateescape"))
         self.count -= len(unread)
         while self._has_more() and self.is_untried:
-            text, out = np.frombuffer(self.text, np.uint8), padded(self.size - self.at)
+            out = padded(self.size - self.at)
             ends, (offsets, places) = np.array([self.at, self.count]), np.empty((2, MOST_ROWS + 1), np.int64)
-            rows = KERNELS.call("csv_texts", text, self.size, table.ctypes.data, out, offsets, places, ends)
+            rows = KERNELS.call("csv_texts", self.text, self.size, table.ctypes.data, out, offsets, places, ends)
             (self.at, self.count), self.is_untried = ends.tolist(), rows == MOST_ROWS
             texts = Texts(out[: offsets[rows]], offsets[: rows + 1])
             yield Records(texts, places[:rows].data, self.count, self.blocks.take_stored(), "line")

@@ -11,12 +11,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from pretok.config import Source
 from pretok.documents import Offsets, Texts, offsets_of, repair, take
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, not_utf8, too_large, two_fields
-from pretok.sources.kernels import KERNELS, are_utf8, joined, padded
+from pretok.sources.kernels import KERNELS, joined, padded
 from pretok.sources.readers.json_array import array_items
 from pretok.sources.streams import TextStream, whole_lines
 from pretok.tokenizer.chat.messages import Conversation, matters_beside, with_fields
@@ -155,7 +154,7 @@ def _read_lines(blocks: TextStream, field: str, chat: bool) -> Iterator[Records]
             if not ended and _is_cut_short(text[:size]):
                 raise BadFile("the file ends within a record: it is cut short", done + 1)
             batch = Records(None, (), done, blocks.take_stored(), "line")
-            if chat or not ended or not _fill_by_kernel(batch, np.frombuffer(text, np.uint8), size, field):
+            if chat or not ended or not _fill_by_kernel(batch, text, size, field):
                 _fill(batch, text[:size], field, chat)
             done = batch.end
             yield batch
@@ -180,25 +179,25 @@ def _fill(batch: Records, text: bytes, field: str, chat: bool) -> None:
 
 
 @functools.cache
-def _path(field: str) -> tuple[NDArray[np.uint8], Offsets]:
+def _path(field: str) -> tuple[bytes, Offsets]:
     """A field as the kernel takes it: its bytes, and where each of its dotted parts starts."""
     name = field.encode()
-    return np.frombuffer(name, np.uint8), offsets_of(np.array([len(part) + 1 for part in name.split(b".")]))
+    return name, offsets_of(np.array([len(part) + 1 for part in name.split(b".")]))
 
 
-def _fill_by_kernel(batch: Records, text: NDArray[np.uint8], size: int, field: str) -> bool:
+def _fill_by_kernel(batch: Records, text: bytes, size: int, field: str) -> bool:
     """The same, several times as fast, if the lines are UTF-8. Those that the kernel leaves are read by `_fill`."""
-    if not are_utf8(Texts(text, np.array([0, size]))):
+    out, done = padded(size), batch.end
+    if (count := KERNELS.call("count_lines", text, size, out)) < 0:
         return False
-    count, done = KERNELS.call("count_byte", text, size, ord("\n")), batch.end
-    out, (offsets, ends) = padded(size), np.empty((2, count + 1), np.int64)
+    offsets, ends = np.empty(count + 1, np.int64), np.empty(count + 1, np.int64)
     unsure = KERNELS.call("json_texts", text, size, *_path(field), out, offsets, ends)
     batch.values, batch.end = Texts(out[: offsets[-1]], offsets), done + count
     batch.places = range(done + 1, batch.end + 1)
     if not unsure:
         return True
     rows, ends, rest = np.flatnonzero(ends[1:] < 0), np.abs(ends), Records(None, (), 0, 0)
-    _fill(rest, take(text, ends, rows).tobytes(), field, chat=False)
+    _fill(rest, take(np.frombuffer(text, np.uint8), ends, rows).tobytes(), field, chat=False)
     read = rows[np.array(rest.places, np.int64) - 1]  # The other lines are blank.
     origins = np.arange(count)  # where each line's text is, once the two kinds are joined
     origins[rows], origins[read] = -1, count + np.arange(len(read))

@@ -226,14 +226,14 @@ def _decompressed(file: Any, codec: str) -> Iterator[bytes]:
     while data := data + (more := file.read(BATCH_BYTES // 8)):
         text = padded(len(history) + SNAPPY_GROWTH * len(data))
         text[: len(history)] = np.frombuffer(history, np.uint8)
-        used, size = unsnap(np.frombuffer(data + bytes(PADDING), np.uint8), 0, text, len(history))
+        used, size = unsnap(data + bytes(PADDING), 0, text, len(history))
         if used < 0 or not (used or more):
             raise ValueError("a page's compressed data is damaged or cut short")
         yield text[len(history) : size].tobytes()
         data, history = data[used:], text[:size][-BATCH_BYTES:].tobytes()
 
 
-def unsnap(data: NDArray[np.uint8], at: int, out: NDArray[np.uint8], to: int) -> tuple[int, int]:
+def unsnap(data: bytes | NDArray[np.uint8], at: int, out: NDArray[np.uint8], to: int) -> tuple[int, int]:
     """Decode Snappy from and to a place in two padded buffers. Returns where that stopped; -1 if it is invalid."""
     places = np.array([at, to])
     failed = KERNELS.call("unsnap", data, out, np.empty(2048, np.uint8), places)
