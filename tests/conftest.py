@@ -69,7 +69,7 @@ def in_process(monkeypatch, request):
         wait(scheduler)
 
     seeds = (f"{os.environ.get('ORDER_SEED')} {request.node.name} {number}" for number in itertools.count())
-    monkeypatch.setattr("pretok.jobs.run.Processes", lambda workers, preload: InProcess(workers, next(seeds)))
+    monkeypatch.setattr("pretok.jobs.run.Processes", lambda workers, *_: InProcess(workers, next(seeds)))
     monkeypatch.setattr(Scheduler, "wait", run_and_wait)
 
 

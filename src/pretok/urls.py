@@ -47,6 +47,10 @@ def is_web(url: str) -> bool:
     return url.partition("://")[0] in WEB
 
 
+def is_s3(url: str) -> bool:
+    return url.startswith(("s3://", "s3a://"))
+
+
 def is_on_hub(url: str) -> bool:
     """Whether the requests for a file count towards the Hub's rate limit."""
     return url.startswith("hf://") or (is_web(url) and "/resolve/" in Url.parse(url).path)

@@ -123,7 +123,7 @@ def run(arguments: tuple[str, ...], overwrite: bool, is_dry: bool, quiet: bool) 
     has_file = bool(arguments) and ("=" not in arguments[0] or os.path.isfile(arguments[0]))
     config = check_config(read_config(arguments[0] if has_file else None, arguments[has_file:]))
     if not is_dry:
-        _run_and_report(config.output, quiet, lambda: run_checked(config, overwrite))
+        _run_and_report(config.output, quiet, lambda: run_checked(config, overwrite, may_fork=True))
         return
     from pretok.cli import reports
     from pretok.jobs.dry_run import dry_run

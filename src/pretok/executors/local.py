@@ -1,15 +1,17 @@
 """Worker processes on this machine.
 
-They are forked from a new interpreter that has done nothing but import, and talk over sockets.
-Unlike multiprocessing's, they need neither a caller that is safe to fork nor an importable
-`__main__`, so a plain script or a notebook can start them. Each has two lanes, so that it goes on
-encoding while a shard waits for the disk or the network.
+They are forked from one parent, which has done nothing but import and load the job, and they talk over sockets.
+Unlike multiprocessing's, they need neither a caller that is safe to fork nor an importable `__main__`, so a plain
+script or a notebook can start them. Each has two lanes, so that it goes on encoding while a shard waits for the
+disk or the network.
 """
 
 import contextlib
+import importlib
 import os
 import pickle
 import queue
+import signal
 import socket
 import subprocess
 import threading
@@ -18,6 +20,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from pretok import interpreters
+from pretok.executors import worker as workers_side
 from pretok.executors.scheduler import ATTEMPTS, Executor, Result, WorkerDied, waits
 
 # One process for each core: the libraries within need no threads of their own, and forking is safe without.
@@ -37,20 +40,66 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
     return pair
 
 
-class _Parent:
-    """The interpreter that forks and ends workers. If it dies, they do."""
+class _Fork:
+    """A copy of this process that serves as the workers' parent, with what is needed of `subprocess.Popen`."""
 
-    def __init__(self, preload: tuple[str, ...]) -> None:
+    def __init__(self, ours: socket.socket, theirs: socket.socket, preload: tuple[str, ...]) -> None:
+        os.environ.update(ONE_THREAD)
+        for module in preload:
+            importlib.import_module(module)
+        self.pid = os.fork()
+        self.returncode: int | None = None
+        if not self.pid:
+            os.setsid()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            ours.close()
+            os.dup2(theirs.fileno(), 0)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            workers_side.or_die(workers_side.serve)
+
+    def poll(self, options: int = os.WNOHANG) -> int | None:
+        with contextlib.suppress(ChildProcessError):
+            if self.returncode is None and (ended := os.waitpid(self.pid, options))[0]:
+                self.returncode = os.waitstatus_to_exitcode(ended[1])
+        return self.returncode
+
+    def wait(self) -> None:
+        self.poll(0)
+
+    def kill(self) -> None:
+        if self.poll() is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+
+class _Parent:
+    """The process that forks and ends workers. If it dies, they do."""
+
+    def __init__(self, preload: tuple[str, ...], may_fork: bool = False) -> None:
         self.channel, theirs = _socket_pair()
-        self.has_answered = False
+        self.has_answered, self.job = False, b""
         with theirs:
-            self.process = subprocess.Popen(
-                interpreters.command("pretok.executors.worker", "serve", *preload),
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,  # Whatever a library prints is no result.
-                env=os.environ | ONE_THREAD,
-                start_new_session=True,  # Ctrl-C is for the driver alone.
+            self.process: _Fork | subprocess.Popen[bytes] = (
+                _Fork(self.channel, theirs, preload)
+                if may_fork
+                else subprocess.Popen(
+                    interpreters.command("pretok.executors.worker", "serve", *preload),
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,  # Whatever a library prints is no result.
+                    env=os.environ | ONE_THREAD,
+                    start_new_session=True,  # Ctrl-C is for the driver alone.
+                )
             )
+
+    def give(self, job: bytes) -> None:
+        """Have it load a job, unless it has. If that fails, so does the next request."""
+        if job is not self.job:
+            self.job, (ours, theirs) = job, _socket_pair()
+            with contextlib.suppress(OSError):
+                with ours:
+                    with theirs:
+                        socket.send_fds(self.channel, [b"0"], [theirs.fileno()])
+                    ours.sendall(job)
+                self.channel.recv(32)
 
     def ask(self, pid: int, lanes: list[int]) -> int | None:
         """See `worker.serve`. None if the parent is gone."""
@@ -59,6 +108,7 @@ class _Parent:
             answer, self.has_answered = int(self.channel.recv(32)), True
             return answer
         except (OSError, ValueError):
+            self.has_answered = True  # It is ending by itself, and a kill would hide its exit code.
             self.end()
             return None
 
@@ -76,12 +126,11 @@ class _Parent:
 class _Worker:
     def __init__(self, parent: _Parent, job: bytes) -> None:
         self.parent, self.code = parent, 0
+        parent.give(job)
         (first, theirs), (second, also_theirs) = _socket_pair(), _socket_pair()
         with first, second:
             with theirs, also_theirs:
                 self.pid = parent.ask(0, [theirs.fileno(), also_theirs.fileno()])
-            with contextlib.suppress(OSError):  # Then the first call fails too.
-                first.sendall(job)
             self.lanes = [first.makefile("rwb"), second.makefile("rwb")]
 
     def call(self, lane: int, request: bytes) -> Any:
@@ -102,18 +151,23 @@ class _Worker:
 class Processes(Executor):
     """A thread for each lane of each worker hands it calls, and replaces the worker if it dies."""
 
-    def __init__(self, workers: int, preload: tuple[str, ...] = ()) -> None:
-        """The modules of `preload` are imported once, before workers are forked."""
+    is_local = True
+
+    def __init__(self, workers: int, preload: tuple[str, ...] = (), may_fork: bool = False) -> None:
+        """The modules of `preload` are imported before workers are forked.
+
+        With `may_fork`, this process has no threads and is ours to change, so Python need not start again.
+        """
         self.workers, self._preload, self._job = workers, preload, b""
         self._lock = threading.Lock()  # for the parent and the workers
-        self._parent = _Parent(self._preload)  # It imports while the driver plans.
+        self._parent = _Parent(preload, may_fork)  # A new interpreter imports while the driver plans.
         self._alive: dict[int, _Worker] = {}
         self._calls = [queue.SimpleQueue[tuple[Future[Any], bytes] | None]() for _ in LANES]
         self._threads: list[list[threading.Thread]] = [[] for _ in LANES]
         self._open: list[set[Future[Any]]] = [set() for _ in LANES]
 
     def start(self, job: Any) -> None:
-        self._job = pickle.dumps(pickle.dumps(job))  # A worker takes all the bytes before it works on any.
+        self._job = pickle.dumps(job)
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         future: Future[Result] = Future()

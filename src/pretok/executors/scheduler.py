@@ -33,6 +33,7 @@ class Executor(ABC):
     """Runs `function(job, *arguments)` somewhere, at least once."""
 
     workers: int
+    is_local = False  # whether all calls run on this machine
 
     @abstractmethod
     def start(self, job: Any) -> None: ...
@@ -53,6 +54,7 @@ class Scheduler:
         self.executor = executor
         self.tick: Callable[[], None] = lambda: None  # called after each wait
         self._running: dict[Future[Any], tuple[object, Callable[[Any], None]]] = {}
+        self._own: dict[Future[Any], tuple[object, Callable[[Any], None]]] = {}
         self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
 
     @property
@@ -69,12 +71,17 @@ class Scheduler:
         self._running[future] = what, then
         future.add_done_callback(self._finished.put)
 
+    def watch(self, then: Callable[[Any], None], future: Future[Any]) -> None:
+        """Like `submit`, for work that the driver does itself. It takes no room, and is never abandoned."""
+        self._own[future] = None, then
+        future.add_done_callback(self._finished.put)
+
     def wait(self) -> None:
         """Until a call ends, or for a moment."""
         with contextlib.suppress(queue.Empty):
-            future = self._finished.get(timeout=0.25)
-            if future in self._running:
-                what, then = self._running.pop(future)
+            future = self._finished.get(timeout=0.1)
+            if call := self._running.pop(future, None) or self._own.pop(future, None):
+                what, then = call
                 try:
                     then(future.result())
                 except WorkerDied as error:
@@ -84,7 +91,7 @@ class Scheduler:
         self.tick()
 
     def drain(self) -> None:
-        while self._running:
+        while self._running or self._own:
             self.wait()
 
     def abandon(self) -> None:

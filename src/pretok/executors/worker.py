@@ -16,9 +16,11 @@ from pretok.errors import PretokError
 
 
 def serve(*preload: str) -> None:
-    """Given lanes, answer with a new worker's id. Given an id, end that worker, and answer with its exit code.
+    """Answer the driver's requests, which come on stdin.
 
-    Stdin closes when the driver ends, however it does. Then all workers are ended, even in mid-call.
+    Given one socket, load the job from it. Given two lanes, answer with a new worker's id. Given an id, end that
+    worker, and answer with its exit code. Stdin closes when the driver ends, however it does. Then all workers
+    are ended, even in mid-call.
     """
     for module in preload:
         importlib.import_module(module)
@@ -26,13 +28,16 @@ def serve(*preload: str) -> None:
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # The caller's program may ignore it, and so lose exit codes.
     driver, alive, (lifeline, held) = socket.socket(fileno=0), set(), os.pipe()
+    job = None
     with contextlib.suppress(ConnectionError):
         while (request := socket.recv_fds(driver, 32, 2))[0]:
-            if lanes := request[1]:
+            if len(lanes := request[1]) == 1:
+                job, answer = _load(lanes[0]), 0
+            elif lanes:
                 if not (answer := os.fork()):
                     os.close(held)
                     os.dup2(lifeline, 0)
-                    _or_die(_work, *lanes)
+                    or_die(_work, job, *lanes)
                 alive.add(answer)
                 for lane in lanes:
                     os.close(lane)
@@ -44,13 +49,23 @@ def serve(*preload: str) -> None:
     os._exit(0)
 
 
+def _load(descriptor: int) -> Any:
+    """Workers are forked with the job and its tables, and so share that memory."""
+    with open(descriptor, "rb") as file:
+        job = pickle.loads(file.read())
+    if hasattr(job, "preload"):
+        job.preload()
+    gc.freeze()
+    return job
+
+
 def _end(pids: set[int]) -> list[int]:
     for pid in pids:
         os.kill(pid, signal.SIGKILL)
     return [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
 
 
-def _or_die(action: Callable[..., object], *arguments: Any) -> None:
+def or_die(action: Callable[..., object], *arguments: Any) -> None:
     try:
         action(*arguments)
     except (EOFError, ConnectionError, pickle.UnpicklingError):
@@ -60,14 +75,13 @@ def _or_die(action: Callable[..., object], *arguments: Any) -> None:
     os._exit(1)
 
 
-def _work(computing: int, waiting: int) -> None:
-    """A worker's life: take the job, then answer calls for as long as its parent lives."""
-    threading.Thread(target=_or_die, args=(os.read, 0, 1)).start()
+def _work(job: Any, computing: int, waiting: int) -> None:
+    """A worker's life: answer calls for as long as its parent lives."""
+    threading.Thread(target=or_die, args=(os.read, 0, 1)).start()
     # The lanes close only with the process, or the driver would end it before its traceback is printed.
     with open(computing, "rb", closefd=False) as first, open(waiting, "rb", closefd=False) as second:
-        job = pickle.loads(pickle.load(first))
-        threading.Thread(target=_or_die, args=(_answer, second, job)).start()
-        _or_die(_answer, first, job)
+        threading.Thread(target=or_die, args=(_answer, second, job)).start()
+        or_die(_answer, first, job)
 
 
 def _answer(requests: BinaryIO, job: Any) -> None:

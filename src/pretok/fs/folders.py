@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from pretok.errors import ConfigError, PretokError
 from pretok.fs.network import Result, explain, filesystem, may_pass, with_retries
 from pretok.fs.sinks import DurableSink, Sink
-from pretok.urls import redact
+from pretok.fs.uploads import Upload
+from pretok.urls import is_s3, redact
 
 PRIVATE = ".pretok"  # the folder, within an output, of a run that has not finished
 
@@ -163,8 +164,17 @@ class RemoteFolder(Folder):
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), f"{self}/{name}") from None
             raise PretokError(f"cannot reach {self}/{name}: {explain(error, self.url)}") from None
 
+    @contextlib.contextmanager
+    def create(self, name: str, durable: bool = True) -> Iterator[Sink]:
+        if not is_s3(self.url):  # Other filesystems cannot all keep an unfinished file out of sight.
+            with super().create(name, durable) as sink:
+                yield sink
+            return
+        with contextlib.closing(Upload(functools.partial(self._do, name=name))) as upload:
+            yield Sink(upload)
+            upload.complete()
+
     def _publish(self, temporary: str, name: str, durable: bool) -> None:
-        # s3fs would publish half an object if an exception left a `with open()`; an upload is all or nothing.
         self._do(lambda fs, path: fs.put_file(temporary, self._with_parent(fs, path)), name)
         os.unlink(temporary)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from pretok.errors import ConfigError, PretokError, missing_extra
-from pretok.urls import Url, is_web, redact
+from pretok.urls import Url, is_s3, is_web, redact
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -22,7 +22,7 @@ REFUSALS = (FileNotFoundError, FileExistsError, PermissionError, PretokError, Va
 def client_options(url: str) -> dict[str, Any]:
     """The options that a URL's filesystem needs beyond fsspec's defaults."""
     if not is_web(url):
-        return {"use_listings_cache": False} if url.startswith(("s3://", "s3a://")) else {}
+        return {"use_listings_cache": False} if is_s3(url) else {}
     import aiohttp
     import fsspec
 
@@ -37,7 +37,7 @@ def filesystem(url: str) -> tuple[Any, str]:
     try:
         fs, path = fsspec.core.url_to_fs(url, **client_options(url))
     except (ImportError, ValueError) as error:
-        if isinstance(error, ImportError) and url.startswith(("s3://", "s3a://")):
+        if isinstance(error, ImportError) and is_s3(url):
             raise missing_extra(redact(url), "s3") from None
         raise ConfigError(f"cannot open {redact(url)}: {explain(error, url)}") from None
     return fs, path

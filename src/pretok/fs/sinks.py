@@ -3,7 +3,8 @@
 import errno
 import fcntl
 import os
-from typing import Any, BinaryIO
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -16,8 +17,9 @@ ALIGNMENT = 2 << 20  # a huge page, which the disk takes as one piece
 class Sink:
     closed = False  # for Arrow's writer
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: Any) -> None:
         self.file, self.hash, self.size = file, xxhash.xxh3_64(), 0
+        self._new_start = b""
 
     def write(self, data: Any) -> None:
         """No step crosses the edge of a block."""
@@ -30,8 +32,16 @@ class Sink:
     def _put(self, step: memoryview) -> None:
         self.file.write(step)
 
+    def replace_start(self, start: bytes, rest: Iterable[Any]) -> None:
+        """Correct the first bytes of a local file. The checksum needs all that follows them once more."""
+        self._new_start, self.hash = start, xxhash.xxh3_64(start)
+        for data in rest:
+            self.hash.update(data)
+
     def finish(self) -> None:
         self.file.flush()
+        if self._new_start:
+            os.pwrite(self.file.fileno(), self._new_start, 0)
 
     @property
     def checksum(self) -> str:
@@ -41,21 +51,21 @@ class Sink:
 class DurableSink(Sink):
     """Is on the disk when it is finished. Whole blocks go past the page cache, which costs more than it saves."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: Any) -> None:
         super().__init__(file)
         memory = np.empty(BLOCK_BYTES + ALIGNMENT, np.uint8)
-        self.block = memory[-memory.ctypes.data % ALIGNMENT :][:BLOCK_BYTES].data
+        self.block = memory[-memory.ctypes.data % ALIGNMENT :][:BLOCK_BYTES]
 
     def _put(self, step: memoryview) -> None:
         start = self.size % BLOCK_BYTES
-        self.block[start : start + len(step)] = step
+        self.block[start : start + len(step)] = np.frombuffer(step, np.uint8)  # NumPy copies without the GIL.
         if start + len(step) == BLOCK_BYTES:
-            self.file.write(self.block[_write_directly(self.file.fileno(), self.block) :])
+            self.file.write(self.block[_write_directly(self.file.fileno(), self.block.data) :])
             self.file.flush()
 
     def finish(self) -> None:
         self.file.write(self.block[: self.size % BLOCK_BYTES])
-        self.block.release()
+        del self.block
         super().finish()
         os.fsync(self.file.fileno())
 

@@ -29,8 +29,8 @@ def as_dict(manifest: "Manifest") -> dict[str, Any]:
     return dict(msgspec.to_builtins(manifest))
 
 
-def run_checked(config: Config, overwrite: bool) -> tuple["Manifest", bool]:
-    with executor_for(config) as executor:
+def run_checked(config: Config, overwrite: bool, may_fork: bool = False) -> tuple["Manifest", bool]:
+    with executor_for(config, may_fork) as executor:
         from pretok.jobs.text import prepare
         from pretok.pipeline.lifecycle import execute
 
@@ -38,11 +38,13 @@ def run_checked(config: Config, overwrite: bool) -> tuple["Manifest", bool]:
         return execute(job, files, executor, overwrite)
 
 
-def executor_for(config: Config) -> contextlib.closing[Executor]:
+def executor_for(config: Config, may_fork: bool = False) -> contextlib.closing[Executor]:
     from pretok.executors.cluster import Ray
 
-    return contextlib.closing(Ray(config.ray) if config.ray else local_workers(config.workers or usable_cpus()))
+    return contextlib.closing(
+        Ray(config.ray) if config.ray else local_workers(config.workers or usable_cpus(), may_fork)
+    )
 
 
-def local_workers(count: int) -> Executor:
-    return Processes(count, preload=("pyarrow.parquet", "pretok.jobs.text", "pretok.pipeline.lifecycle"))
+def local_workers(count: int, may_fork: bool = False) -> Executor:
+    return Processes(count, ("pyarrow.parquet", "pretok.jobs.text", "pretok.pipeline.lifecycle"), may_fork)

@@ -64,6 +64,13 @@ class TextJob(Job):
     def allowed(self) -> frozenset[int]:
         return self.tokenizer.allowed_ids(self.config.allowed_special or ())
 
+    @property
+    def uses_threads(self) -> bool:
+        return bool(self.tokenizer.definition) and not self.config.chat
+
+    def preload(self) -> None:
+        self.tokenizer.encode_texts([])
+
     def warm_up(self) -> None:
         """Compile, build tables and check the chat format once, before any worker needs them."""
         self.tokenizer.encode("", allowed_special=self.config.allowed_special or ())

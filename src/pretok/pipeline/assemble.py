@@ -1,17 +1,22 @@
 """The assemble step: pieces become shards, which count as finished only in order."""
 
 import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from pretok.documents import Documents
 from pretok.errors import ConfigError
 from pretok.executors.scheduler import Scheduler, mostly_waits
-from pretok.fs.folders import DiscardingFolder, Folder
+from pretok.fs.folders import DiscardingFolder, Folder, LocalFolder
 from pretok.pipeline.borders import Grouper
 from pretok.pipeline.job import Job
+from pretok.pipeline.streaming import ShardStream
 from pretok.pipeline.work import names
 from pretok.pipeline.work.pieces import Piece
 from pretok.shards import formats
 from pretok.shards.manifest import Shard, Split
+
+MOST_STREAMS = 3  # If that many have not caught up, further shards wait until they are full and go to workers.
 
 
 class EarlierShards(NamedTuple):
@@ -49,7 +54,7 @@ def _write(job: Job, folder: Folder, stem: str, pieces: list[Piece]) -> Shard:
 
 
 class Assembler:
-    """Makes one split's shards."""
+    """Makes one split's shards. A worker writes each once it is full, unless the driver can stream it."""
 
     def __init__(self, job: Job, scheduler: Scheduler, split: str, earlier: EarlierShards | None) -> None:
         earlier = earlier or EarlierShards([], [], [])
@@ -58,18 +63,34 @@ class Assembler:
         self._grouper = Grouper(job.work, job.config.shard_tokens, skip=earlier.documents)
         self._planned: dict[int, list[Piece]] = {}
         self._written: dict[int, Shard] = {}
+        self._streams: dict[int, ShardStream] = {}
+        # A shuffle has all its pieces at once. In a URL's file, the header could not be corrected afterwards.
+        self._may_stream = (
+            scheduler.executor.is_local and isinstance(job.output, LocalFolder) and not job.config.shuffle
+        )
 
     def add(self, piece: Piece) -> None:
         for pieces in self._grouper.add(piece):
             self._plan(pieces)
+        number = len(self.shards) + len(self._planned)
+        if self._may_stream and self._grouper.open and number not in self._unchecked:
+            if number not in self._streams and len(self._streams) < MOST_STREAMS:
+                self._stream(number)
+            if number in self._streams:
+                self._streams[number].update(self._grouper.open, is_closed=False)
 
     def flush(self) -> None:
         for pieces in self._grouper.flush():
             self._plan(pieces)
 
     def submit_again(self) -> None:
-        for number in sorted(self._planned.keys() - self._written.keys()):
+        for number in sorted(self._planned.keys() - self._written.keys() - self._streams.keys()):
             self._submit(number)
+
+    def cancel_streams(self, full_ones_too: bool) -> None:
+        for number, stream in self._streams.items():
+            if full_ones_too or number not in self._planned:
+                stream.cancel()
 
     def result(self) -> Split:
         return Split(
@@ -81,10 +102,29 @@ class Assembler:
     def _plan(self, pieces: list[Piece]) -> None:
         number = len(self.shards) + len(self._planned)
         self._planned[number] = pieces
-        self._submit(number)
+        if number in self._streams:
+            self._streams[number].update(pieces, is_closed=True)
+        else:
+            self._submit(number)
+
+    def _stem(self, number: int) -> str:
+        return f"{self.split}/shard-{number:05d}"
+
+    def _stream(self, number: int) -> None:
+        def write(batches: Iterable[Documents]) -> Shard:
+            return formats.BY_NAME[job.plan.format].write(job.output, self._stem(number), batches, 0, job.plan)
+
+        def end(shard: Shard | None) -> None:
+            del self._streams[number]
+            if shard:
+                self._commit(number, shard)
+
+        job = self.job
+        self._streams[number] = ShardStream(job.work, write)
+        self.scheduler.watch(end, self._streams[number].future)
 
     def _submit(self, number: int) -> None:
-        stem, pieces = f"{self.split}/shard-{number:05d}", self._planned[number]
+        stem, pieces = self._stem(number), self._planned[number]
         commit = functools.partial(self._commit, number)
         if number in self._unchecked:
             self.scheduler.submit(stem, commit, check_shard, stem, pieces, self._unchecked[number])

@@ -1,4 +1,4 @@
-"""The driver: hands out tasks, takes their parts in order, and has them assembled. It sees no text and no ids."""
+"""The driver: hands out tasks, takes their parts in order, and has them assembled."""
 
 import time
 from collections import deque
@@ -12,13 +12,14 @@ from pretok.pipeline.job import Job
 from pretok.pipeline.ledger import Ledger
 from pretok.pipeline.progress import Progress
 from pretok.pipeline.shuffle import shuffled
+from pretok.pipeline.work import names
 from pretok.pipeline.work.pieces import Piece
 from pretok.pipeline.work.receipts import Receipt
 from pretok.shards.manifest import Split
 from pretok.sources.tasks import Task
 
 MOST_AHEAD = 50_000  # tasks that may finish while an earlier one still runs
-POLL_SECONDS = 1.0
+POLL_SECONDS = {True: 0.1, False: 1.0}  # between looks at a running task, by whether it runs on this machine
 
 
 class _Started:
@@ -28,11 +29,12 @@ class _Started:
         self.task, self.progress = task, progress
         self.receipts: deque[Receipt] = deque()
         self.seen, self.ended, self.polled = 0, False, time.monotonic()
+        self.unfinished = 0.0, 0  # the input's bytes and the tokens of the part that is being made
 
     def extend(self, receipts: Iterable[Receipt], earlier: bool = False) -> None:
         for receipt in receipts:
             self.receipts.append(receipt)
-            self.seen, self.ended = self.seen + 1, receipt.last
+            self.seen, self.ended, self.unfinished = self.seen + 1, receipt.last, (0.0, 0)
             self.progress.add(receipt.stored, receipt.tokens, earlier)
 
     def end(self, receipts: list[Receipt]) -> None:
@@ -44,22 +46,33 @@ def ordered_parts(
 ) -> Iterator[tuple[Task, Receipt]]:
     started: deque[_Started] = deque()
     running: set[_Started] = set()
+    is_local, are_all_started, threads = scheduler.executor.is_local, False, 1
+    job.work.remove(names.THREADS)
 
     def look_in_on_long_tasks() -> None:
-        for each in [each for each in running if each.ended or time.monotonic() - each.polled > POLL_SECONDS]:
+        nonlocal threads
+        running.difference_update([each for each in running if each.ended])
+        for each in (each for each in running if time.monotonic() - each.polled > POLL_SECONDS[is_local]):
             each.polled = time.monotonic()
-            if each.ended:
-                running.remove(each)
-            else:
-                each.extend(job.work.receipts(each.task, each.seen))
+            each.extend(job.work.receipts(each.task, each.seen))
+            each.unfinished = job.work.load(names.Part(each.task.key, each.seen).progress, tuple[float, int]) or (
+                0.0,
+                0,
+            )
+        progress.unfinished = [each.unfinished for each in running]
+        if is_local and are_all_started and running and scheduler.executor.workers // len(running) > threads:
+            job.work.save(names.THREADS, threads := scheduler.executor.workers // len(running))
 
-    looked = time.monotonic()
+    looked = 0.0
     while True:
-        if time.monotonic() - looked > POLL_SECONDS / 4:
+        if time.monotonic() - looked > POLL_SECONDS[is_local] / 4:
             looked = time.monotonic()
             look_in_on_long_tasks()
         wanted = not started or (scheduler.has_room and len(started) < MOST_AHEAD and not started[0].ended)
-        if wanted and (task := next(tasks, None)):
+        if wanted and not are_all_started:
+            if not (task := next(tasks, None)):
+                are_all_started, looked = True, 0.0
+                continue
             started.append(new := _Started(task, progress))
             new.extend(job.work.receipts(task), earlier=True)
             if not new.ended and not task.stays_here:
@@ -88,6 +101,22 @@ def drive(
     earlier: dict[str, EarlierShards],
 ) -> dict[str, Split]:
     assemblers = {split: Assembler(job, scheduler, split, earlier.get(split)) for split in job.splits}
+    try:
+        _assemble(job, tasks, scheduler, progress, ledger, assemblers)
+    finally:
+        for assembler in assemblers.values():
+            assembler.cancel_streams(full_ones_too=True)
+    return {split: assembler.result() for split, assembler in assemblers.items()}
+
+
+def _assemble(
+    job: Job,
+    tasks: Iterator[Task],
+    scheduler: Scheduler,
+    progress: Progress,
+    ledger: Ledger,
+    assemblers: dict[str, Assembler],
+) -> None:
     unshuffled: dict[str, list[Piece]] = {}
 
     def stop_encoding() -> None:
@@ -100,6 +129,8 @@ def drive(
             pieces = ledger.enter(task, receipt)
         except PretokError:  # The shards before a bad record are finished all the same.
             stop_encoding()
+            for assembler in assemblers.values():
+                assembler.cancel_streams(full_ones_too=False)
             scheduler.drain()
             raise
         for split, piece in pieces.items():
@@ -118,4 +149,3 @@ def drive(
     for assembler in assemblers.values():
         assembler.flush()
     scheduler.drain()
-    return {split: assembler.result() for split, assembler in assemblers.items()}

@@ -2,17 +2,20 @@
 
 import contextlib
 import itertools
+import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
-from pretok.documents import Texts
+from pretok.documents import Offsets, Texts
 from pretok.errors import PretokError
 from pretok.fs.network import with_retries
 from pretok.fs.sinks import Sink
-from pretok.pipeline.job import Job
+from pretok.pipeline.job import EncodedRecords, Job
 from pretok.pipeline.work import names
 from pretok.pipeline.work.blocks import BlockWriter, Schema
 from pretok.pipeline.work.digests import PartDigest, flagged_lengths
@@ -27,6 +30,9 @@ Result = TypeVar("Result")
 PART_BYTES = 32 << 20
 RECORD_BYTES = 32  # what a record weighs beside its text
 SKIPPED_AT_ONCE = 4096
+MOST_THREADS = 4  # that encode for one task; a reader can feed no more
+THREADS_AFTER_BYTES = 12 << 20  # A shorter task is over before another thread's cache is warm.
+PROGRESS_SECONDS = 0.4
 
 
 def encode_task(job: Job, task: Task) -> list[Receipt]:
@@ -65,37 +71,81 @@ def _reading_again(task: Task, read: Callable[[], Result]) -> Result:
         raise PretokError(f"{task}: {error}; run again to resume") from None
 
 
+class _Portion(NamedTuple):
+    """Some records, all of one part."""
+
+    writer: "_PartWriter"
+    extent: int
+    batch: Records
+    content: Texts
+    lengths: Offsets  # for the digest; encoding may find more bad records
+    fills_part: bool
+
+
 def parts(job: Job, task: Task, encoding: bool = True, may_retry: bool = False) -> Iterator[Receipt]:
-    """A part ends with the record that brings it to PART_BYTES, wherever the reader's batches end."""
     writers = (_PartWriter(job, Part(task.key, number), encoding) for number in itertools.count())
-    writer, index = next(writers), 0
-    try:
+    waiting = deque([next(writers)])  # Reading may be a part ahead of writing.
+    problem = None
+
+    def portions() -> Iterator[_Portion]:
+        """A part ends with the record that brings it to PART_BYTES, wherever the reader's batches end."""
+        nonlocal problem
+        room, index = PART_BYTES, 0
         try:
             for index, extent in enumerate(task.extents):
                 for batch in job.read(extent):
                     content = batch.content()
-                    while rows := writer.rows_that_fill(content):
-                        head, batch = batch.divide(rows)
-                        writer.add(index, head, content[:rows])
-                        if writer.failure:
-                            break
-                        yield writer.finish(last=False)
-                        writer, content = next(writers), content[rows:]
-                    else:
-                        writer.add(index, batch, content)
-                    if writer.failure:
-                        yield writer.finish(last=True)
-                        return
+                    while content.size + RECORD_BYTES * len(content) >= room:
+                        rows = int((content.lengths + RECORD_BYTES).cumsum().searchsorted(room)) + 1
+                        (head, batch), first, content = batch.divide(rows), content[:rows], content[rows:]
+                        waiting.append(next(writers))
+                        yield _Portion(waiting[-2], index, head, first, flagged_lengths(head, first), True)
+                        room = PART_BYTES
+                    room -= content.size + RECORD_BYTES * len(content)
+                    yield _Portion(waiting[-1], index, batch, content, flagged_lengths(batch, content), False)
         except BadFile as error:
-            writer.failure = Problem(index, str(error), error.place, error.unit)
+            problem = Problem(index, str(error), error.place, error.unit)
         except Unreachable as error:
             if may_retry:
                 raise
-            writer.failure = Problem(index, f"{error}; run again to resume")
-        yield writer.finish(last=True)
+            problem = Problem(index, f"{error}; run again to resume")
+
+    try:
+        for portion, encoded in _encoded(job, portions()):
+            portion.writer.add(portion, encoded)
+            if portion.writer.failure:
+                break
+            if portion.fills_part:
+                yield portion.writer.finish(last=False)
+                waiting.popleft()
+        else:
+            waiting[0].failure = problem
+        yield waiting[0].finish(last=True)
     except BaseException as error:
-        writer.files.__exit__(type(error), error, None)
+        waiting[0].files.__exit__(type(error), error, None)
         raise
+
+
+def _encoded(job: Job, portions: Iterator[_Portion]) -> Iterator[tuple[_Portion, EncodedRecords | None]]:
+    """Encode portions in order. Once other workers are out of tasks, a long task takes their cores, as threads."""
+
+    def encode(portion: _Portion) -> tuple[_Portion, EncodedRecords | None]:
+        return portion, job.encode(portion.batch) if portion.writer.encoding and len(portion.content) else None
+
+    size, threads = 0, 1
+    pending: deque[Future[Any]] = deque()
+    with ThreadPoolExecutor(MOST_THREADS) as pool:
+        for portion in portions:
+            if (size := size + portion.content.size) > THREADS_AFTER_BYTES and job.uses_threads:
+                threads = max(threads, min(job.work.load(names.THREADS, int) or 1, MOST_THREADS))
+            if threads == 1:
+                yield encode(portion)
+                continue
+            done = pending.popleft().result() if len(pending) == threads else None
+            pending.append(pool.submit(encode, portion))
+            if done:
+                yield done
+        yield from (future.result() for future in pending)
 
 
 class _PartWriter:
@@ -109,32 +159,27 @@ class _PartWriter:
         self.sinks: dict[str, Sink] = {}
         self.blocks: dict[str, BlockWriter] = {}
         self.digest, self.stored = PartDigest(), 0.0
-        self.rows = self.weight = self.lines = 0
+        self.rows = self.tokens = self.lines = 0
+        self.begun, self.reported = time.monotonic(), 0.0
         self.fates: list[Any] = [np.empty(0, np.uint16)]
         self.sizes: list[Any] = [np.empty(0, np.uint32)]
         self.failure: Problem | None = None
 
-    def rows_that_fill(self, content: Texts) -> int:
-        """How many of these records fill the part. 0 if all of them together do not."""
-        room = PART_BYTES - self.weight
-        if content.size + RECORD_BYTES * len(content) < room:
-            return 0
-        return int((content.lengths + RECORD_BYTES).cumsum().searchsorted(room)) + 1
-
-    def add(self, extent: int, batch: Records, content: Texts) -> None:
-        lengths, rows = flagged_lengths(batch, content), len(content)  # Encoding may find more bad records.
-        if self.encoding and rows:
-            self._encode(extent, batch)
+    def add(self, portion: _Portion, encoded: EncodedRecords | None) -> None:
+        batch, rows = portion.batch, len(portion.content)
+        if encoded:
+            self._write(portion.extent, batch, encoded)
         elif batch.bad and self.job.config.on_error == "fail" and not self.saved:
-            self.failure = Problem(extent, batch.bad[min(batch.bad)])
+            self.failure = Problem(portion.extent, batch.bad[min(batch.bad)])
         if self.failure:  # The part ends before the bad record, and not wherever its batch does.
             rows = min(batch.bad)
-        self.digest.add(content[:rows], lengths[:rows])
-        self.rows, self.weight = self.rows + rows, self.weight + content.size + RECORD_BYTES * rows
-        self.stored, self.lines = self.stored + batch.stored, batch.end
+        self.digest.add(portion.content[:rows], portion.lengths[:rows])
+        self.rows, self.stored, self.lines = self.rows + rows, self.stored + batch.stored, batch.end
+        if encoded and time.monotonic() - (self.reported or self.begun) > PROGRESS_SECONDS:
+            self.reported = time.monotonic()
+            self.job.work.save(self.part.progress, (self.stored, self.tokens))
 
-    def _encode(self, extent: int, batch: Records) -> None:
-        encoded = self.job.encode(batch)
+    def _write(self, extent: int, batch: Records, encoded: EncodedRecords) -> None:
         if batch.bad and self.job.config.on_error == "fail":
             row = min(batch.bad)
             # Where no record is good the config is wrong, and skipping would hide that.
@@ -151,10 +196,11 @@ class _PartWriter:
             if split not in self.blocks:
                 self.blocks[split] = BlockWriter(self._sink(split), self.part.file(split), Schema.of(documents))
             self.blocks[split].add(documents)
+            self.tokens += len(documents.ids)
 
     def _sink(self, kind: str) -> Sink:
         if kind not in self.sinks:
-            self.sinks[kind] = self.files.enter_context(self.job.work.create(self.part.file(kind), durable=False))
+            self.sinks[kind] = self.files.enter_context(self.job.work.create_part(self.part.file(kind)))
         return self.sinks[kind]
 
     def _skip(self, extent: int, batch: Records) -> None:
@@ -181,6 +227,8 @@ class _PartWriter:
             rows=(fates.tobytes(), sizes.tobytes()) if self.job.config.max_tokens else None,
         )
         self.files.close()
+        if self.reported:
+            self.job.work.remove(self.part.progress)
         if self.failure:
             return receipt
         if self.saved and not self.saved.has_same_input(receipt):

@@ -43,6 +43,14 @@ class Job(ABC):
         """Adjust the manifest just before it is written."""
 
     @property
+    def uses_threads(self) -> bool:
+        """Whether several threads may call `encode` at once, and gain by it."""
+        return False
+
+    def preload(self) -> None:  # noqa: B027
+        """Load what workers can share, before they are forked."""
+
+    @property
     def splits(self) -> tuple[str, ...]:
         return SPLITS[: 2 if self.plan.settings["validation"] else 1]
 

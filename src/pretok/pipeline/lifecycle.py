@@ -14,6 +14,7 @@ from pretok.fs import locks
 from pretok.fs.folders import PRIVATE, Folder, RemoteFolder
 from pretok.pipeline.assemble import EarlierShards
 from pretok.pipeline.driver import drive
+from pretok.pipeline.encode import MOST_THREADS
 from pretok.pipeline.job import Job
 from pretok.pipeline.ledger import Ledger, NothingToWrite
 from pretok.pipeline.output import changes, ownership, replacing, resume
@@ -118,6 +119,8 @@ def _check_start(job: Job, files: list[File], scheduler: Scheduler, afresh: bool
 
 def _write(job: Job, files: list[File], scheduler: Scheduler, afresh: bool) -> Manifest:
     """Write all but the manifest."""
+    if scheduler.executor.is_local:
+        job.work.keep_parts_nearby()
     earlier = _check_start(job, files, scheduler, afresh)
     if earlier and not earlier.is_lost:
         resume.take_over(job, files, scheduler, earlier)
@@ -163,8 +166,8 @@ def _claim(job: Job, afresh: bool) -> None:
 def _make(
     job: Job, files: list[File], scheduler: Scheduler, ledger: Ledger, earlier: dict[str, EarlierShards]
 ) -> Manifest:
-    _warn_of_idle_workers(files, scheduler.executor.workers)
-    with contextlib.closing(Progress(sum(file.size for file in files))) as progress:
+    _warn_of_idle_workers(job, files, scheduler.executor)
+    with contextlib.closing(Progress(sum(file.size for file in files), job.config.max_tokens)) as progress:
         scheduler.tick = progress.show
         made = drive(job, plan_tasks(files), scheduler, progress, ledger, earlier)
     extras = formats.BY_NAME[job.plan.format].other_files(made)
@@ -184,13 +187,10 @@ def _make(
     return manifest
 
 
-def _warn_of_idle_workers(files: list[File], workers: int) -> None:
+def _warn_of_idle_workers(job: Job, files: list[File], executor: Executor) -> None:
     whole = [file for file in files if file.compression or (not file.divisible and file.size > 64 << 20)]
-    if whole and (tasks := len(list(itertools.islice(plan_tasks(files), workers)))) < workers:
+    tasks = len(list(itertools.islice(plan_tasks(files), executor.workers))) if whole else executor.workers
+    if (busy := tasks * (MOST_THREADS + 1 if executor.is_local and job.uses_threads else 1)) < executor.workers:
         name = printable(max(whole, key=lambda file: file.size).name)
-        log.info(
-            "%s can only be read from its start, by one worker: %d of %d workers have input.",
-            name,
-            tasks,
-            workers,
-        )
+        message = "%s can only be read from its start, so the input can keep only %d of %d workers busy."
+        log.info(message, name, busy, executor.workers)

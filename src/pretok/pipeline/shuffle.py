@@ -26,10 +26,10 @@ from pretok.pipeline.work.folder import Work
 from pretok.pipeline.work.pieces import SHUFFLE_KEY, Bucket, Piece
 
 RUN_BYTES = 64 << 20
-BUCKET_BYTES = 32 << 20
+BUCKET_BYTES = 64 << 20
 DOCUMENT_BYTES = 48  # of offsets, keys and order, while a document is being sorted
 MOST_BITS = 8  # of a round: a run's share of a bucket is 256 KiB or more
-SYNC_ABOVE = 8 << 30  # A smaller job is encoded again in less time than a crash may cost.
+SYNC_ABOVE = 16 << 30  # A smaller job is encoded again in less time than a crash may cost.
 
 
 class Run(Struct):

@@ -36,12 +36,15 @@ class Task(NamedTuple):
 
 
 def plan_tasks(files: Iterable[File]) -> Iterator[Task]:
-    """Tasks start small, so that a small job keeps all workers busy, and grow, so that a large one has few."""
+    """Tasks start small, so that a small job keeps all workers busy, and grow, so that a large one has few.
+
+    They grow no larger than a five-hundredth of the input before them, so that even 200 workers end together.
+    """
     done = grouped = 0
     group: list[Extent] = []
 
     def target(file: File) -> int:
-        return min(max(1 << (done >> 7).bit_length(), SMALLEST_REMOTE if file.is_remote else SMALLEST), LARGEST)
+        return min(max(1 << (done >> 10).bit_length(), SMALLEST_REMOTE if file.is_remote else SMALLEST), LARGEST)
 
     for file in files:
         small = 0 < file.size * (4 if file.compression else 1) < target(file) and file.type in FILE_TYPES

@@ -101,6 +101,7 @@ def _clear(folder: str, is_doomed: Callable[[str], bool]) -> None:
 
 def remove_traces(output: Folder, work: Work) -> None:
     """Remove all that only an unfinished run needs."""
+    work.keep_parts_nearby()  # A run that died while tidying up may have left some there.
     work.keep_only()
     output.remove(PLAN)
     for folder in {work.url, output.scratch or work.url}:

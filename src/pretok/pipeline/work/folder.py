@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import os
+import shutil
+import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -10,8 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from pretok.documents import Documents
+from pretok.fs import mounts
 from pretok.fs.cache import seal, unseal
 from pretok.fs.folders import LocalFolder, checksum
+from pretok.fs.sinks import Sink
 from pretok.pipeline.work import names
 from pretok.pipeline.work.blocks import Block, read_block
 from pretok.pipeline.work.names import Part
@@ -19,6 +23,8 @@ from pretok.pipeline.work.receipts import Receipt, Skipped
 from pretok.sources.tasks import Task
 
 Record = TypeVar("Record")
+MOST_NEARBY = 256  # files of parts on this machine's own disk; a lost machine costs that many
+LEAST_FREE_BYTES = 4 << 30  # to be left on that disk
 
 
 class Position(NamedTuple):
@@ -61,6 +67,39 @@ class Work(LocalFolder):
 
     def __init__(self, path: str) -> None:
         super().__init__(path, path, path)
+        self.nearby: LocalFolder | None = None
+
+    def keep_parts_nearby(self) -> None:
+        """If this folder is on a network filesystem, let parts wait on this machine's own disk instead.
+
+        Their ids then cross the network only once, in a shard. All workers must be on this machine.
+        """
+        if mounts.is_on_network(self.url) and mounts.is_on_local_disk(parent := tempfile.gettempdir()):
+            path = os.path.join(parent, f"pretok-{os.getuid()}-{checksum(os.fsencode(self.url))}")
+            self.nearby = LocalFolder(path, path, path)
+
+    def _own_nearby(self) -> LocalFolder | None:
+        """Anybody may create a folder of that name in the temporary folder."""
+        with contextlib.suppress(OSError):
+            return self.nearby if self.nearby and os.lstat(self.nearby.url).st_uid == os.getuid() else None
+        return None
+
+    def path(self, name: str) -> str:
+        nearby = self._own_nearby() if name else None
+        return nearby.path(name) if nearby and nearby.size(name) is not None else super().path(name)
+
+    def create_part(self, name: str) -> contextlib.AbstractContextManager[Sink]:
+        if self.nearby:
+            self.remove(name)  # A damaged one must not hide the new one.
+            os.makedirs(self.nearby.url, 0o700, exist_ok=True)
+        nearby = self._own_nearby()
+        if (
+            nearby
+            and len(os.listdir(nearby.url)) < MOST_NEARBY
+            and shutil.disk_usage(nearby.url).free > LEAST_FREE_BYTES
+        ):
+            return nearby.create(name, durable=False)
+        return self.create(name, durable=False)
 
     def save(self, name: str, record: Any, durable: bool = False) -> None:
         self.write(name, seal(msgspec.msgpack.encode(record)), durable)
@@ -126,7 +165,10 @@ class Work(LocalFolder):
             found = names.part_of(name)
             if not (part(found) if found else shuffle and names.is_of_shuffle(name)):
                 self.remove(name)
+        if nearby := self._own_nearby():
+            nearby.remove("")
 
     def _names(self) -> Iterator[str]:
-        with contextlib.suppress(FileNotFoundError), os.scandir(self.url) as entries:
-            yield from (entry.name for entry in entries)
+        for folder in filter(None, (self, self._own_nearby())):
+            with contextlib.suppress(FileNotFoundError), os.scandir(folder.url) as entries:
+                yield from (entry.name for entry in entries)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 # Records of shards must stay readable, as they are taken over from any version.
 VERSION = "v2"
 LOCK, PLAN = "lock", "plan.json"
+THREADS = f"{VERSION}-threads"  # how many a long task may use, now that other workers have nothing to do
 SKIPPED = "skipped"  # the kind of file that lists a part's skipped records; the other kinds are the splits
 
 
@@ -20,6 +21,11 @@ class Part(NamedTuple):
     @property
     def receipt(self) -> str:
         return f"{VERSION}-part-{self.task}-{self.number}"
+
+    @property
+    def progress(self) -> str:
+        """How far an unfinished part has come."""
+        return self.file("progress")
 
     def file(self, kind: str) -> str:
         return f"{self.receipt}.{kind}"

@@ -53,12 +53,12 @@ class Arrow(Format):
         return tokens * (np.dtype(plan.dtype).itemsize + 5 * plan.loss_mask) + 8 * documents
 
     def write(self, folder: Folder, stem: str, batches: Iterable[Documents], tokens: int, plan: Plan) -> Shard:
-        documents, writer = 0, None
+        documents, tokens, writer = 0, 0, None
         with folder.create(stem + self.suffix) as sink:
             for batch in map(_record_batch, _rebatch(batches)):
                 writer = writer or pa.ipc.new_stream(sink, batch.schema)
                 writer.write_batch(batch)
-                documents += len(batch)
+                documents, tokens = documents + len(batch), tokens + len(batch["input_ids"].values)
             assert writer
             writer.close()
         return Shard(stem + self.suffix, sink.size, sink.checksum, documents, tokens, [])

@@ -72,7 +72,10 @@ class Format(ABC):
 
     @abstractmethod
     def write(self, folder: Folder, stem: str, batches: Iterable[Documents], tokens: int, plan: Plan) -> Shard:
-        """Write a shard, whose bytes must not depend on how its documents are batched."""
+        """Write a shard, whose bytes must not depend on how its documents are batched.
+
+        If `tokens` is 0, the number is not known yet. The folder is then local, and `batches` can be read twice.
+        """
 
     def check(self, shard: Shard, plan: Plan) -> None:
         """Refuse an entry of a manifest that cannot be a shard of this format."""

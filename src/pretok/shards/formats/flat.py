@@ -42,6 +42,8 @@ class Flat(Format):
                     mask.write(batch.per_token[LOSS_MASK])
                 ends.append(batch.offsets[1:] + done)
                 done += len(batch.ids)
+            if not tokens and (header := self.header(done, plan)):
+                ids.replace_start(header, (batch.ids for batch in batches))
         index = np.concatenate(ends)
         del ends
         sinks = {self.index_suffix: folder.write(stem + self.index_suffix, index)} | (
