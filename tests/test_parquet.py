@@ -68,14 +68,15 @@ print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith
 
 @pytest.mark.heavy
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("kind", ["default", "plain", "small pages", "repeated", "categorical"])
+@pytest.mark.parametrize("kind", ["default", "plain", "small pages", "large pages", "repeated", "categorical"])
 def test_long_rows_after_short_ones_need_little_memory(kind, request):
     short, long = make_texts(40_000, words=2), "the tide rises. " * 62_500
     if kind in ("repeated", "categorical"):
         column = pa.DictionaryArray.from_arrays([*range(40_000), *[40_000] * 1000], [*short, long])
     else:
         column = pa.array([*short, *(f"{n} {long}" for n in range(1000))])
-    options = {"use_dictionary": kind != "plain", "write_batch_size": 8 if kind == "small pages" else None}
+    rows = {"small pages": 8, "large pages": 96}.get(kind)  # in a page; 96 is nearly the most that is read whole
+    options = {"use_dictionary": kind not in ("plain", "large pages"), "write_batch_size": rows}
     pq.write_table(pa.table({"text": column}), "a.parquet", store_schema=kind != "repeated", **options)
     code = f"import sys; sys.path.append({str(request.path.parent)!r})" + READ_ALL
     size, kilobytes = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
