@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import calls, growth, jobs, models, scaling
+from bench import calls, growth, jobs, models
 from bench.measuring import Bench
 
 SECTIONS = {
@@ -28,8 +28,7 @@ SECTIONS = {
     "start": jobs.start_up,
     "growth": growth.growth,
     "estimates": growth.dry_run,
-    "workers": scaling.many_workers,
-    "driver": scaling.million_tasks,
+    "driver": jobs.million_tasks,
     "ray": jobs.ray,
 }
 

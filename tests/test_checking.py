@@ -206,6 +206,12 @@ def test_dry_run():
     assert estimate == pytest.approx(run("in")["splits"]["train"]["tokens"], rel=0.05)
 
 
+def test_dry_run_refuses_a_max_tokens_that_no_document_fits():
+    arguments = ["run", f"input={write('a.txt', 'a')}", "tokenizer=gpt2", "output=out", "--dry-run"]
+    assert "longer than max_tokens" in cli(*arguments, "max_tokens=1", code=1).stderr
+    cli(*arguments, "max_tokens=2")
+
+
 def test_version_1_opens():
     expected = json.loads((FIXTURE / "expected.json").read_bytes())
     for format in FORMATS:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import datasets
 import pytest
-from helpers import cli, decoded, run, write, write_parquet
+from helpers import cli, decoded, jsonl, run, write, write_parquet
 from test_sources import saved_to_disk
 
 from pretok import ConfigError, PretokError
@@ -89,11 +89,15 @@ def test_train_beside_another_split(train, other):
         ("contest.txt", "trains.txt"),
         ("train/a.txt", "train/test/b.txt"),
         ("dev.txt", "test.txt"),
+        ("the great train robbery.txt", "the turing test.txt"),
+        ("r1/train.py", "r2/tests/test_x.py"),
+        ("r1/data.py", "r1/model.py", "r1/test.py", "r1/train.py", "r2/main.py"),
+        ("train_a-00000-of-00001.txt", "train_b-00000-of-00001.txt"),
     ],
 )
 def test_names_that_do_not_set_train_against_another_split(names):
     expected = named_files(*names)
-    run("in")
+    run({"path": "in", "type": "text"})
     assert decoded() == expected
 
 
@@ -108,12 +112,77 @@ def test_choosing_a_split(capsys):
     assert run({"path": "saved", "split": "b"}, "b")["counts"]["read"] == 1
 
 
+def test_a_shard_shows_its_whole_prefix():
+    named_files(*(f"{split}-00000-of-00001.txt" for split in ("train_sft", "train_gen", "test_sft")))
+    for split in (None, "train"):
+        with pytest.raises(ConfigError, match=r"test_sft .*train_gen .*train_sft "):
+            run({"path": "in", "split": split})
+    run({"path": "in", "split": "train_sft"})
+    assert decoded() == ["in/train_sft-00000-of-00001.txt"]
+
+
+@pytest.mark.parametrize("names", [("a/news_train", "b/wiki_test"), ("a/train", "a/test", *"bcdef")])
+def test_files_of_records_are_splits_on_less_evidence(names):
+    for name in names:
+        write(f"in/{name}.jsonl", jsonl("a"))
+    with pytest.raises(ConfigError, match="`all` to read every file"):
+        run("in")
+
+
+@pytest.mark.parametrize(
+    "names", [("the great train robbery", "the turing test", "emma"), ("train", "test", "emma", "ulysses")]
+)
+def test_a_split_does_not_drop_most_of_a_corpus(names):
+    named_files(*(f"{name}.txt" for name in names))
+    with pytest.raises(ConfigError, match=r"would leave out .* such as in/emma\.txt"):
+        run({"path": "in", "split": "train"})
+
+
+def test_hard_links_are_files_of_their_own():
+    os.link(write("in/a.txt", "a"), "in/b.txt")
+    run("in")
+    assert decoded() == ["a", "a"]
+
+
+@pytest.mark.parametrize("twin", ["00.json.gz", "00.parquet", "00.txt"])
+def test_names_that_differ_only_in_type(twin):
+    write("in/00.jsonl", jsonl("a"))
+    write(f"in/{twin}", "")
+    with pytest.raises(ConfigError, match=r"may hold the same.*use a glob"):
+        run("in")
+    run("in/*.jsonl")
+    assert decoded() == ["a"]
+
+
+def test_datasets_get_the_checks_of_a_folder():
+    write("lake/_delta_log/0.json", "{}")
+    write_parquet("lake/a.parquet", ["a"])
+    write("twins/00.jsonl.gz", gzip.compress(jsonl("a")))
+    for name in ("twins/00", "splits/train", "splits/test", "links/2024/a"):
+        write(f"{name}.jsonl", jsonl("a"))
+    os.symlink("links", "linked")
+    os.symlink("a.jsonl", "links/2024/b.jsonl")
+    for dataset, files, message in [
+        ("lake", None, "Delta Lake"),
+        ("parquet", "lake/*.parquet", "Delta Lake"),
+        ("twins", None, "may hold the same"),
+        ("json", "splits/*.jsonl", "several splits"),
+        ("json", "links/*/*.jsonl", "several links"),
+        ("json", ["twins/00.jsonl", "twnis/*.jsonl"], r"nothing matches twnis/\*"),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            run({"dataset": dataset, "data_files": files})
+    write("twins/README.md", "---\nconfigs: [{config_name: default, data_files: '00.*'}]\n---\n")
+    listed = {"dataset": "json", "data_files": ["splits/train.jsonl", "splits/test.jsonl"]}
+    run([listed, {"dataset": "twins"}, {"dataset": "splits"}, {"dataset": "linked", "data_files": "2024/a*"}])
+    assert decoded() == ["a"] * 6
+
+
 @pytest.mark.parametrize("path", ["in", "in/**", "in/**/*.txt", "in/*/*.txt", "in/**/**/?.txt"])
 def test_links_do_not_repeat_a_file(path):
     expected = named_files("2024/a.txt", "2025/b.txt")
     for target, link in [(".", "self"), (".", "again"), ("2025", "0latest"), ("a.txt", "2024/0.txt")]:
         os.symlink(target, f"in/{link}")
-    os.link("in/2024/a.txt", "in/2025/c.txt")
     assert [file["name"] for file in run(path)["inputs"][0]["files"]] == expected == decoded()
 
 

@@ -191,7 +191,7 @@ def resolves(hub, name):
 @pytest.mark.parametrize("redirects", [False, True])
 def test_the_hub_is_asked_once_for_a_small_file(hub, web, redirects):
     arrow = Path(write_arrow("a.arrow", pa.table({"text": TEXTS}), pa.ipc.new_file, rows=500)).read_bytes()
-    files = {"a.arrow": arrow, "a.jsonl": jsonl(TEXTS), "a.parquet": parquet(TEXTS, more=TEXTS)}
+    files = {"a.arrow": arrow, "b.jsonl": jsonl(TEXTS), "c.parquet": parquet(TEXTS, more=TEXTS)}
     hub.repos["org/data"], hub.cdn = [files], redirects and web
     cli("run", "input=hf://datasets/org/data", "tokenizer=gpt2", "output=out")
     assert decoded() == TEXTS * 3 and [resolves(hub, name) for name in files] == [1, 1, 1]
@@ -225,6 +225,10 @@ def test_a_redirect_that_expires_is_asked_for_again(hub, web, impatient):
         ("http://host/my data.jsonl?token=SECRET", "http://host/my data.jsonl"),
         ("https://host/a.jsonl?name=UTF-8''a b&sig=SECRET#SECRET", "https://host/a.jsonl"),
         ("ftp://me:SE/C?R#ET@host:21/a@b", "ftp://host:21/a@b"),
+        ("http://host/a.jsonl;jsessionid=SECRET", "http://host/a.jsonl"),
+        ("http://me:p@ss/SECRET@host/a;b.jsonl", "http://host/a;b.jsonl"),
+        ("ftp://me:p@ss/SECRET@host:21/a", "ftp://host:21/a"),
+        ("https://me:SECRET@host:80/data@v1/a", "https://host:80/data@v1/a"),
         ("sftp://me@home:SE CR@ET@host/a", "sftp://host/a"),
         ("zip://a.txt::https://me:SECRET@host/a.zip?SECRET", "zip://a.txt::https://host/a.zip"),
         ("abfs://box@account.dfs.core.windows.net/a?sig=SECRET", "abfs://box@account.dfs.core.windows.net/a"),
@@ -248,6 +252,44 @@ def test_secrets_stay_out_whatever_fails(web, impatient, capsys, name):
     run(url, on_error="skip")
     written = Path("out/manifest.json").read_text() + Path("out/skipped.jsonl").read_text()
     assert decoded() == TEXTS and "hunter2" not in written + capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["http:/host/a?token=hunter2", "host/a.jsonl?token=hunter2", "http:/me:hunter2@host/a", "host/a;id=hunter2"],
+)
+def test_a_mistyped_url_is_not_echoed(in_process, path):
+    with pytest.raises(ConfigError, match="host/a") as caught:
+        run(path)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_login_without_a_clear_end_is_sent_nowhere(web, impatient):
+    host = web.url.removeprefix("http://")
+    with pytest.raises(ConfigError, match="%2F") as caught:
+        run(f"http://me:p@{host}/hunter2@{host}/a.jsonl")
+    assert "hunter2" not in str(caught.value) and not web.asked
+
+
+@pytest.mark.parametrize(
+    ("query", "is_same"),
+    [("skip={}", False), ("sp={}", False), ("policy={}", False), ("sig=a&skip={}", False), ("sig=a&ske={}", True)],
+)
+def test_only_a_signature_is_left_out_of_a_version(query, is_same):
+    first, second = (urls.Url.parse(f"http://host/a?{query.format(n)}").version for n in (1, 2))
+    assert (first == second) == is_same
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_signed_link_in_data_files_is_not_dropped(web, impatient, status):
+    web.files["/a.jsonl"] = jsonl("a")
+    web.trouble = lambda _, path: status if "b.jsonl" in path else None
+    good, bad = (f"{web.url}/{name}.jsonl?sig=hunter2" for name in "ab")
+    for files in ([good, bad], [bad]):
+        with pytest.raises(ConfigError, match=r"nothing matches http.*/b\.jsonl; check"):
+            run({"dataset": "json", "data_files": files})
+    run({"dataset": "json", "data_files": good})
+    assert decoded() == ["a"]
 
 
 def test_a_changed_web_file_is_not_complete(web, impatient):

@@ -6,11 +6,17 @@ from typing import NamedTuple
 
 WEB = ("http", "https")
 AZURE = ("abfs", "abfss", "wasb", "wasbs", "az")  # Before their @ stands a container, not a user.
-# The query keys of links signed by AWS, Google, CloudFront and Azure, and plain tokens.
-SIGNATURE = re.compile(
-    r"(?i)x-(amz|goog)-.*|(awsaccesskey|googleaccess|key-pair-)id|expires|policy|sig(nature)?|s[etpv]|sk\w+|"
-    r"(access_)?token"
-)
+# The query keys of links signed by AWS and Google, and plain tokens.
+SIGNATURE = re.compile(r"x-(amz|goog)-.*|(awsaccesskey|googleaccess|key-pair-)id|sig(nature)?|(access_)?token")
+# Keys that belong to a signature only beside the key that holds it: Azure's, and CloudFront's.
+SIGNED_WITH = {
+    "sig": {
+        *("sv", "ss", "srt", "sr", "sp", "st", "se", "si", "sip", "spr", "sdd", "ses"),
+        *("skoid", "sktid", "skt", "ske", "sks", "skv", "saoid", "suoid", "scid"),
+    },
+    "signature": {"expires", "policy"},
+}
+SURE_HOST = re.compile(r"[^/@]*[.:]")  # It has a domain or a port.
 
 
 class Url(NamedTuple):
@@ -31,7 +37,11 @@ class Url(NamedTuple):
         found = re.match(r"[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#\s]|$)|:\w+://).*?@", rest, re.S)
         login = found[0] if found and (":" in found[0] or protocol not in AZURE) else ""
         rest = rest[len(login) :]
-        query = re.search(r"[?#].*" if protocol in WEB else r"\?[\w-]+=.*", rest, re.S)
+        # In u:p@ss/word@host/a, the password goes on, unless the first host is the more likely one.
+        more = re.match(r"[^?#]*[^/?#]@(?=[^/?#@]+/)", rest) if ":" in login else None
+        if more and (SURE_HOST.match(rest, more.end()) or (protocol in WEB and not SURE_HOST.match(rest))):
+            login, rest = login + more[0], rest[more.end() :]
+        query = re.search(r"([?#]|;[\w.-]+=).*" if protocol in WEB else r"\?[\w-]+=.*", rest, re.S)
         host, slash, path = (rest[: query.start()] if query else rest).partition("/")
         return cls(scheme + mark, login, host, slash + path, query[0] if query else "")
 
@@ -39,7 +49,9 @@ class Url(NamedTuple):
     def version(self) -> str:
         """A short hash of the query, which may choose the content. Signing a link again leaves it as it is."""
         pairs = self.query.partition("#")[0][1:].split("&")
-        kept = "&".join(pair for pair in pairs if not SIGNATURE.fullmatch(pair.partition("=")[0]))
+        keys = [pair.partition("=")[0].lower() for pair in pairs]
+        signing = {*filter(SIGNATURE.fullmatch, keys)}.union(*(SIGNED_WITH.get(key, ()) for key in keys))
+        kept = "&".join(pair for pair, key in zip(pairs, keys, strict=True) if key not in signing)
         return kept and "?" + hashlib.sha256(ascii(kept).encode()).hexdigest()[:8]
 
 
@@ -62,3 +74,11 @@ def redact(name: str) -> str:
         return name
     url = Url.parse(name)
     return url.scheme + redact(url.host + url.path)  # fsspec chains URLs with ::
+
+
+def redact_missing(name: str) -> str:
+    """A name that led to nothing. It may be a mistyped URL, so whatever looks like a login or a query goes."""
+    if "://" in name:
+        return redact(name)
+    query = r"[?#;].*" if re.match(r"(?i)https?[:/]", name) else r"[?#;][\w.-]+=.*"
+    return re.sub(rf"(?s)(?<![^/])[^/]*:[^/].*@|{query}", "...", name)

@@ -32,7 +32,9 @@ quiet_option = click.option("--quiet", "-q", is_flag=True, help="Print only warn
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        caution = "\nTo keep any work done so far, leave out --overwrite." if "--overwrite" in ctx.args else ""
+        # A run that stopped before it had begun its new output has left nothing to go on with.
+        advice = "\nTo keep any work done so far, leave out --overwrite; put it back if pretok then asks for it."
+        caution = advice if "--overwrite" in ctx.args else ""
         try:
             return super().invoke(ctx)
         except PretokError as error:

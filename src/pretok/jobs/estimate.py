@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pretok.config import usable_cpus
 from pretok.errors import PretokError
-from pretok.pipeline.job import Job
+from pretok.pipeline.job import EncodedRecords, Job
 from pretok.pipeline.trial import first_bad, sample
 from pretok.shards import formats
 from pretok.sources.files import File
@@ -43,10 +43,14 @@ def estimate(job: Job, files: list[File]) -> Estimate:
     strata = [[extent for extent, _ in group] for _, group in keyed]
     whole: Counter[str] = Counter()
     sampled = covered = taken = 0
+    has_begun = False
     for stratum in strata:
         found: Counter[str] = Counter()
         start, stored = time.perf_counter(), 0.0
         for extent, batch, encoded in sample(job, stratum):
+            if encoded.splits and not has_begun:
+                has_begun = True
+                _check_first_document(encoded, config.max_tokens)
             found.update(text=int(encoded.sizes.sum()), documents=sum(map(len, encoded.splits.values())))
             found.update(tokens=sum(len(documents.ids) for documents in encoded.splits.values()))
             stored += batch.stored
@@ -79,3 +83,8 @@ def estimate(job: Job, files: list[File]) -> Estimate:
     seconds = whole["microseconds"] / 1e6 * scale * WRITING ** (1 + config.shuffle) / workers
     known = not any(file.type in ("iterable", "streamed") or (file.is_remote and not file.size) for file in files)
     return Estimate(sampled, documents, tokens, shards, disk, disk + in_flight, seconds, workers, known)
+
+
+def _check_first_document(encoded: EncodedRecords, max_tokens: int | None) -> None:
+    if max_tokens and (train := encoded.splits.get("train")) and train.offsets[1] > max_tokens:
+        raise PretokError("no tokens: the first document is longer than max_tokens")

@@ -3,7 +3,6 @@
 import functools
 import json
 import logging
-import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -15,16 +14,13 @@ from pretok.fs.folders import Folder, folder_at
 from pretok.fs.network import explain, http_answer, may_pass, with_retries
 from pretok.shards.manifest import is_output
 from pretok.sources.files import File
-from pretok.sources.listing import Entry, Listing, list_local, list_remote
-from pretok.sources.splits import KEYWORDS, splits_of
-from pretok.urls import Url, is_web, redact
+from pretok.sources.listing import Entry, Listing, list_local, list_remote, type_of
+from pretok.sources.mixtures import each_once, examples, mixes_splits, refuse_tables, refuse_twins, total_size
+from pretok.sources.splits import KEYWORDS, kind_of, splits_of
+from pretok.units import plural
+from pretok.urls import Url, is_web, redact, redact_missing
 
 log = logging.getLogger(__name__)
-TYPES = {kind: kind for kind in FILE_TYPES} | {
-    **{"pq": "parquet", "parq": "parquet", "feather": "arrow", "ipc": "arrow", "arrows": "arrow"},
-    **{"ndjson": "jsonl", "jsonlines": "jsonl", "jl": "jsonl", "txt": "text"},
-}
-COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
 METADATA = re.compile(
     r"(?i)readme(\.\w+)?\.(md|txt|rst)|readme|licen[cs]e|_success|_(common_)?metadata|dataset_(infos?|dict)\.json"
 )
@@ -38,8 +34,6 @@ TYPES_WITH = {
     "separator": ("text", "csv", "tsv"),
     "quoted": ("csv", "tsv"),
 }
-# A table's folder is known by a subfolder, and for Iceberg by a file within that too.
-TABLES = {"Delta Lake": ("_delta_log",), "Hudi": (".hoodie",), "Iceberg": ("metadata", "*.metadata.json*")}
 
 
 def find_files(source: Source, index: int) -> list[File]:
@@ -50,17 +44,19 @@ def find_files(source: Source, index: int) -> list[File]:
         chosen = listing.entries
         if listing.base is not None:
             chosen = list(_data_among(chosen, source))
-            with_retries(lambda: _refuse_tables(listing, chosen)) if remote else _refuse_tables(listing, chosen)
+            refuse = functools.partial(refuse_tables, listing.holds, chosen)
+            with_retries(refuse) if remote else refuse()
         if not chosen:
             raise ConfigError(f"input: no data files in {path}; to read files of any name, set `type`")
-        chosen = _each_once(_of_split(listing, chosen, source))
+        chosen = each_once(_of_split(listing, chosen, source))
+        refuse_twins(chosen, source)
     except PretokError:
         raise
     except Exception as error:  # Each remote filesystem has errors of its own.
         if isinstance(error, FileNotFoundError) and not remote:
             may_be_dataset = HUB_NAME.fullmatch(path) and not type_of(path)[0]
             hint = f"; for a dataset on the Hub, use input.dataset={path}" if may_be_dataset else ""
-            raise ConfigError(f"input: {error.filename} does not exist{hint}") from None
+            raise ConfigError(f"input: {redact_missing(error.filename)} does not exist{hint}") from None
         status = http_answer(error)[0]
         if isinstance(error, FileNotFoundError) and status in (0, 401, 403, 404) and not may_pass(error):
             raise ConfigError(f"input: {path} does not exist, or needs a login") from None
@@ -74,13 +70,6 @@ def find_files(source: Source, index: int) -> list[File]:
             "%s does not tell its size, so a download that ends early may go unnoticed.", printable(files[0].name)
         )
     return files
-
-
-def type_of(name: str) -> tuple[str | None, str | None]:
-    """The file type and the compression that a name tells of."""
-    words = posixpath.basename(name).lower().split(".")[1:]
-    compression = COMPRESSIONS[words.pop()] if words and words[-1] in COMPRESSIONS else None
-    return TYPES.get(words[-1]) if words else None, compression
 
 
 def make_file(entry: Entry, source: Source, index: int) -> File:
@@ -158,22 +147,6 @@ def _warn(what: str, names: list[str]) -> None:
         log.warning("%s: %s%s", what, printable(", ".join(names[:3])), more)
 
 
-def _refuse_tables(listing: Listing, entries: list[Entry]) -> None:
-    """A table keeps the files of its earlier versions, and only its log tells which rows still count."""
-    parquet = (entry for entry in entries if type_of(entry.name)[0] == "parquet")
-    folders = {
-        posixpath.dirname(each.name if "://" in each.url else os.path.realpath(each.url)) for each in parquet
-    }
-    above = {folder[: end.start()] for folder in folders for end in re.finditer(r"(?<![:/])(/|$)", folder)}
-    for folder in sorted(filter(None, above)):
-        for kind, (name, *within) in TABLES.items():
-            if listing.holds(folder, name) and all(listing.holds(f"{folder}/{name}", each) for each in within):
-                raise ConfigError(
-                    f"input: {folder} is a table of {kind}, whose files may hold deleted rows and old copies; "
-                    "export the table to plain Parquet files, and read those"
-                )
-
-
 def _of_split(listing: Listing, entries: list[Entry], source: Source) -> list[Entry]:
     """The files of the source's split. Test data must not get into training unasked."""
     path, wanted = redact(str(source.path)), source.split and KEYWORDS.get(source.split.lower(), source.split)
@@ -193,39 +166,31 @@ def _of_split(listing: Listing, entries: list[Entry], source: Source) -> list[En
                     f"input: {folder} holds several splits; set `split`, or choose from {', '.join(places)}"
                 )
             declared |= {relative(place): split for place, split in places.items()}
-    splits = splits_of([relative(entry.name) for entry in entries], declared)
-    examples = {split: entry.name for split, entry in zip(splits[::-1], entries[::-1], strict=True) if split}
-    shown = ", ".join(f"{split} ({examples[split]})" for split in sorted(examples))
-    if not wanted:
-        if len(examples) > 1 and any("train" in split.split("+") for split in examples):
-            raise ConfigError(
-                f"input: the names in {path} show several splits: {shown}\n"
-                "Set the source's `split` to one of them (input.split=train), or to `all` to read every file."
-            )
+    shown = splits_of([relative(entry.name) for entry in entries], declared)
+    if not wanted and not mixes_splits(entries, shown, source):
         return entries
-    if not examples and wanted == (splits_of([path], {})[0] or "train"):
+    splits = {each.split for each in shown} - {""}
+    if not splits and wanted == (kind_of(splits_of([path], {})[0].split) or "train"):
         return entries
-    if wanted not in examples:
+    fitting = splits & {source.split} or {split for split in splits if kind_of(split) == (wanted or "train")}
+    unclear = [entry for entry, (split, _) in zip(entries, shown, strict=True) if not split or "+" in split]
+    main = [entry for entry, (split, _) in zip(entries, shown, strict=True) if split in {*fitting, "train"}]
+    would_lose = unclear and (total_size(unclear) > total_size(main) or not any(each.is_paired for each in shown))
+    if wanted and len(fitting) != 1:
         raise ConfigError(
-            f"input: no names in {path} show the split {source.split!r}; they show {shown or 'none'}. "
-            "To read every file, set `split` to `all`."
+            f"input: no names in {path} show the split {source.split!r}; they show "
+            f"{examples(entries, shown) or 'none'}. To read every file, set `split` to `all`."
         )
-    unclear = [entry.name for entry, split in zip(entries, splits, strict=True) if not split or "+" in split]
-    _warn(f"Not read, as their names do not show that they are {wanted}", unclear)
-    return [entry for entry, split in zip(entries, splits, strict=True) if split == wanted]
-
-
-def _each_once(entries: list[Entry]) -> list[Entry]:
-    """Keep one name of each file, the one with the fewest links. Refuse `a.jsonl` beside `a.jsonl.gz`."""
-    kept: dict[Any, Entry] = {}
-    for entry in sorted(entries, key=lambda entry: entry.links):
-        kept.setdefault(entry.identity or entry.name, entry)
-    entries = [entry for entry in entries if kept[entry.identity or entry.name] is entry]
-    plain: dict[str, str] = {}
-    for name in (entry.name for entry in entries):
-        if (twin := plain.setdefault(name.rpartition(".")[0] if type_of(name)[1] else name, name)) != name:
-            raise ConfigError(
-                f"input: {twin} and {name} may hold the same documents; remove one, or use a glob that matches "
-                "only one. To read both, make each a source."
-            )
-    return entries
+    if would_lose:
+        raise ConfigError(
+            f"input: some names in {path} show a split: {examples(entries, shown)}. But `split` would leave out "
+            f"{plural(len(unclear), 'file')} with no clear split, such as {unclear[0].name}.\n"
+            "Set the source's `split` to `all` to read every file, or use globs that match only what you want."
+        )
+    if not wanted:
+        raise ConfigError(
+            f"input: the names in {path} show several splits: {examples(entries, shown)}\nSet the source's "
+            f"`split` to one of them (input.split={min(fitting or splits)}), or to `all` to read every file."
+        )
+    _warn(f"Not read, as their names do not show that they are {wanted}", [entry.name for entry in unclear])
+    return [entry for entry, each in zip(entries, shown, strict=True) if each.split in fitting]

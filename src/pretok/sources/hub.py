@@ -15,13 +15,15 @@ import xxhash
 from pretok.config import Source
 from pretok.errors import ConfigError, PretokError
 from pretok.fs.network import client_options, explain, filesystem, may_pass, with_retries
-from pretok.sources.discovery import make_file, type_of
+from pretok.sources.discovery import make_file
 from pretok.sources.files import Extent, File, Records
-from pretok.sources.listing import Entry, local_entry, remote_entry
+from pretok.sources.listing import WILDCARD, Entry, local_entry, remote_entry, type_of
+from pretok.sources.mixtures import check_found
 from pretok.sources.readers.columnar import to_batches
 from pretok.sources.readers.json_records import record_batches
-from pretok.sources.remote import HUB_REQUEST, failures_explained
-from pretok.urls import WEB, redact
+from pretok.sources.remote import failures_explained
+from pretok.sources.web import HUB_REQUEST
+from pretok.urls import WEB, redact, redact_missing
 
 ROWS = 256  # asked of `datasets` at a time
 # For each builder of `datasets`, the file types that our own readers can read in its place.
@@ -51,9 +53,12 @@ def _arguments(source: Source) -> dict[str, Any]:
         "name": source.name,
         "data_files": source.data_files,
         "revision": source.revision,
-        "storage_options": {"hf": {"block_size": HUB_REQUEST}}
-        | {protocol: client_options(f"{protocol}://") for protocol in WEB},
+        "storage_options": _storage_options(),
     }
+
+
+def _storage_options() -> dict[str, Any]:
+    return {"hf": {"block_size": HUB_REQUEST}} | {protocol: client_options(f"{protocol}://") for protocol in WEB}
 
 
 def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Source, list[File]]:
@@ -72,16 +77,20 @@ def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Sou
         elif "/" in name or not source.data_files:  # A builder's name, such as "json", has no commits.
             commit = commit or with_retries(lambda: HfApi().dataset_info(name, revision=source.revision).sha)
             source = dataclasses.replace(source, revision=commit)
+        matches = with_retries(lambda: _matches(source))
         builder = with_retries(lambda: datasets.load_dataset_builder(**_arguments(source)))
         splits = builder.config.data_files or {}
         if (split := source.split or "train") not in splits:
             raise ValueError(f"it has no split {split!r}; set `split` to one of {', '.join(map(str, splits))}")
         entries = with_retries(lambda: _entries(splits[split]))
+        _check_files(source, dict(zip(splits[split], entries, strict=True)), matches.get(split, {}))
         if _same_rows(builder, source, entries):
             if (separator := getattr(builder.config, "sep", "\n" if builder.name == "text" else ",")) != ",":
                 source = dataclasses.replace(source, separator=separator)
             return source, list(_numbered(make_file(entry, source, index) for entry in entries))
         shards = _stream(source).num_shards
+    except PretokError:
+        raise
     except errors.GatedRepoError:
         problem = "it is gated: accept its terms on the Hub, and log in with `hf auth login`"
     except errors.RevisionNotFoundError:
@@ -102,7 +111,45 @@ def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Sou
         return source, [
             File(index, f"{name}, shard {n}", "", size, stamp, "streamed", shard=n) for n in range(shards)
         ]
-    raise ConfigError(f"input: the dataset {redact(name)}: {problem}")
+    raise ConfigError(f"input: the dataset {redact_missing(name)}: {problem}")
+
+
+def _matches(source: Source) -> dict[str, dict[str, list[str]]]:
+    """The files of each entry of `data_files`, by split. `datasets` drops an entry with *, ? or [ that has none."""
+    from datasets.data_files import resolve_pattern, sanitize_patterns
+
+    name, options = str(source.dataset), _datasets().DownloadConfig(storage_options=_storage_options())
+    if os.path.isdir(name):
+        base = name
+    else:  # A builder's name, such as "json", has no folder.
+        base = f"hf://datasets/{name}@{source.revision}" if "/" in name else os.getcwd()
+
+    def files(pattern: str) -> list[str]:
+        try:
+            return list(resolve_pattern(pattern, base, download_config=options))
+        except FileNotFoundError:
+            raise _no_match(pattern) from None
+
+    patterns = sanitize_patterns(source.data_files or {})
+    return {split: {pattern: files(pattern) for pattern in each} for split, each in patterns.items()}
+
+
+def _no_match(pattern: str) -> ConfigError:
+    advice = "check the name, and any login or signature that it needs"
+    return ConfigError(f"input.data_files: nothing matches {redact_missing(pattern)}; {advice}")
+
+
+def _check_files(source: Source, entries: dict[str, Entry], matches: dict[str, list[str]]) -> None:
+    """Files that the user lists one by one, or that a dataset's card declares, are taken as they are."""
+    for pattern, urls in matches.items():
+        if not (found := [entries[url] for url in urls if url in entries]):
+            raise _no_match(pattern)  # It went missing between our look and that of `datasets`.
+        if WILDCARD.search(redact(pattern)):
+            check_found(found, source)
+    if not source.data_files:
+        module = with_retries(lambda: _datasets().load.dataset_module_factory(source.dataset, source.revision))
+        if not module.builder_configs_parameters.metadata_configs:
+            check_found(list(entries.values()), source)
 
 
 def _numbered(files: Iterable[File]) -> Iterator[File]:

@@ -8,18 +8,25 @@ import re
 import stat
 import uuid
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from pretok.config import FILE_TYPES
 from pretok.errors import ConfigError
 from pretok.fs.network import filesystem, may_pass
 from pretok.sources.files import local_stamp
-from pretok.sources.remote import remote_stamp
 from pretok.sources.splits import split_named
-from pretok.urls import Url, is_web, redact
+from pretok.sources.stamps import remote_stamp
+from pretok.urls import Url, is_web, redact, redact_missing
 
+TYPES = {kind: kind for kind in FILE_TYPES} | {
+    **{"pq": "parquet", "parq": "parquet", "feather": "arrow", "ipc": "arrow", "arrows": "arrow"},
+    **{"ndjson": "jsonl", "jsonlines": "jsonl", "jl": "jsonl", "txt": "text"},
+}
+COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
 TOOL_FOLDERS = {"__MACOSX", "_delta_log", "_temporary", "_spark_metadata"}
 WILDCARD = re.compile(r"[*?[]")
+Holds = Callable[[str, str], bool]  # whether anything in a folder matches a pattern
 
 
 class Entry(NamedTuple):
@@ -27,14 +34,21 @@ class Entry(NamedTuple):
     url: str
     size: int
     stamp: str
-    identity: Hashable = None  # the same for all the links to a local file
+    identity: str  # the same for all the symbolic links to a local file
     links: int = 0  # how many of them the name passes through
 
 
 class Listing(NamedTuple):
     entries: list[Entry]
     base: str | None  # the folder that all the names start with; None if the path names one file itself
-    holds: Callable[[str, str], bool] = lambda folder, pattern: False  # whether anything in a folder matches
+    holds: Holds = lambda folder, pattern: False
+
+
+def type_of(name: str) -> tuple[str | None, str | None]:
+    """The file type and the compression that a name tells of."""
+    words = posixpath.basename(name).lower().split(".")[1:]
+    compression = COMPRESSIONS[words.pop()] if words and words[-1] in COMPRESSIONS else None
+    return TYPES.get(words[-1]) if words else None, compression
 
 
 def _hidden(name: str) -> bool:
@@ -45,14 +59,13 @@ def local_entry(name: str, links: int = 0) -> Entry:
     status = os.stat(name)
     if not stat.S_ISREG(status.st_mode):
         raise ConfigError(f"input: {name} is not a regular file; save a pipe's output to a file first")
-    # Some mounts give all files one inode number, so it is trusted only for hard links.
-    identity = (status.st_dev, status.st_ino) if status.st_nlink > 1 and status.st_ino else os.path.realpath(name)
-    return Entry(name, os.path.abspath(name), status.st_size, local_stamp(status), identity, links)
+    return Entry(name, os.path.abspath(name), status.st_size, local_stamp(status), os.path.realpath(name), links)
 
 
 def remote_entry(url: str, info: Mapping[str, Any]) -> Entry:
     # A file with no stamp gets a random one. So a later run takes it for touched, and compares its records.
-    return Entry(redact(url), url, info.get("size") or 0, remote_stamp(url, info) or f"unknown-{uuid.uuid4().hex}")
+    stamp = remote_stamp(url, info) or f"unknown-{uuid.uuid4().hex}"
+    return Entry(redact(url), url, info.get("size") or 0, stamp, url)
 
 
 def list_local(path: str) -> Listing:
@@ -83,22 +96,43 @@ def list_local(path: str) -> Listing:
                 is_link = os.path.islink(child)  # Links wait, so that a folder is found by its own name first.
                 (queue.append if is_link else queue.appendleft)((child, rest, links + is_link))
     if not entries and base != path:
-        raise ConfigError(f"input: nothing matches {path}")
-    return Listing(list(entries.values()), "" if base == "." else base, _local_holds)
+        raise ConfigError(f"input: nothing matches {redact_missing(path)}")
+    return Listing(list(entries.values()), "" if base == "." else base, holds_near(path))
 
 
-def _local_holds(folder: str, pattern: str) -> bool:
-    return bool(glob.glob(os.path.join(glob.escape(folder), pattern)))
+def holds_near(url: str) -> Holds:
+    """Looks into folders of the filesystem that a path or URL is on."""
+    if "://" not in url:
+        return lambda folder, pattern: bool(glob.glob(os.path.join(glob.escape(folder), pattern)))
+    fs, parts = filesystem(url)[0], Url.parse(url)
+
+    def holds(folder: str, pattern: str) -> bool:
+        name = posixpath.join(_root(fs, parts) + Url.parse(folder).path, pattern)
+        try:
+            return bool(fs.glob(name) if WILDCARD.search(pattern) else fs.exists(name))
+        except Exception as error:  # We may not be allowed to list the folders above a source.
+            if may_pass(error):
+                raise
+            return False
+
+    return holds
+
+
+def _root(fs: Any, url: Url) -> str:
+    """A filesystem's own paths start with the bucket, but lack the host and the login."""
+    return str(fs._strip_protocol(f"{url.scheme}{url.login}{url.host}/")).rstrip("/") if url.host else ""
 
 
 def list_remote(url: str) -> Listing:
+    if re.search("[/?#]", (parts := Url.parse(url)).login):  # A client would send part of it to another host.
+        raise ConfigError(
+            f"input: cannot tell where the login of {redact(url)} ends; write /, ?, # and @ in a password as "
+            "%2F, %3F, %23 and %40, and @ in a path as %40"
+        )
     fs, path = filesystem(url)
     if is_web(url):
         return Listing([remote_entry(url, fs.info(path))], None)
-    # A filesystem's own paths start with the bucket, but lack the host and the login.
-    parts = Url.parse(url)
-    origin = parts.scheme + parts.login + parts.host
-    root = fs._strip_protocol(origin + "/").rstrip("/") if parts.host else ""
+    origin, root = parts.scheme + parts.login + parts.host, _root(fs, parts)
 
     def url_of(name: str) -> str:
         return parts.scheme + name if WILDCARD.search(root) else origin + name[len(root) :] + parts.query
@@ -125,15 +159,7 @@ def list_remote(url: str) -> Listing:
         raise FileNotFoundError
 
     def holds(folder: str, pattern: str) -> bool:
-        if folder in known:
-            return bool(fnmatch.filter(known[folder], pattern))
-        name = posixpath.join(root + Url.parse(folder).path, pattern)
-        try:
-            return bool(fs.glob(name) if WILDCARD.search(pattern) else fs.exists(name))
-        except Exception as error:  # We may not be allowed to list the folders above a source.
-            if may_pass(error):
-                raise
-            return False
+        return bool(fnmatch.filter(known[folder], pattern)) if folder in known else holds_near(url)(folder, pattern)
 
     shown = (name for name in found if not any(map(_hidden, name[len(base) :].split("/"))))
     entries = [entry(name, found[name]) for name in shown if found[name]["type"] == "file" and name[-1] != "/"]
