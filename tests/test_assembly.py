@@ -134,7 +134,9 @@ def test_shuffle(monkeypatch):
         monkeypatch.setattr(shuffle, name, value)
     run(sources, "rounds", **settings)
     pretok.convert("plain", "converted", **settings)
-    assert contents("out") == contents("rounds") == contents("converted")
+    monkeypatch.setattr(shuffle, "EARLY_BYTES", 30_000)
+    run(sources, "early", **settings)
+    assert contents("out") == contents("rounds") == contents("converted") == contents("early")
 
 
 def test_every_order_is_as_likely():

@@ -34,7 +34,7 @@ def encoded(in_process, small_tasks, monkeypatch):
     """Counts the records that get encoded, in a job of many small parts."""
     monkeypatch.setattr("pretok.pipeline.encode.PART_BYTES", 10_000)
     monkeypatch.setattr(streams, "BATCH_BYTES", 3000)
-    for name, value in {"RUN_BYTES": 60_000, "BUCKET_BYTES": 40_000, "MOST_BITS": 2}.items():
+    for name, value in {"RUN_BYTES": 60_000, "BUCKET_BYTES": 40_000, "MOST_BITS": 2, "EARLY_BYTES": 50_000}.items():
         monkeypatch.setattr(shuffle, name, value)
     counts, encode = [], TextJob.encode
     monkeypatch.setattr(
@@ -107,7 +107,8 @@ def test_little_is_repeated_within_one_compressed_file(encoded):
     assert sum(encoded) < len(TEXTS) + 100
 
 
-def test_a_shuffle_goes_on_without_encoding_again(encoded):
+def test_a_shuffle_goes_on_without_encoding_again(encoded, monkeypatch):
+    monkeypatch.setattr(shuffle, "EARLY_BYTES", 1 << 30)
     write("in.jsonl", jsonl(TEXTS))
     run("in.jsonl", "clean", shuffle=True)
     deal, left = shuffle.deal, [1, 2]
@@ -317,6 +318,20 @@ def test_touched_input_keeps_the_work_of_a_shuffle(encoded, files):
     encoded.clear()
     run("in.jsonl", shuffle=True, shard_tokens=1000)
     assert sum(encoded) < len(TEXTS) - 300 and sorted(decoded()) == sorted(TEXTS)
+
+
+@pytest.mark.parametrize("place", [100, 1000])
+def test_mending_the_input_keeps_what_was_dealt_before_the_change(encoded, place):
+    write("in.jsonl", jsonl(TEXTS[:1100]) + b"bad\n")
+    with pytest.raises(PretokError, match="line 1101"):
+        run("in.jsonl", shuffle=True)
+    assert len(list(Path("out/.pretok").glob("*.run"))) > 1
+    write("in.jsonl", jsonl([text.replace("0", "o") if n == place else text for n, text in enumerate(TEXTS)]))
+    encoded.clear()
+    run("in.jsonl", shuffle=True)
+    assert sum(encoded) < len(TEXTS) - place + 450
+    run("in.jsonl", "clean", shuffle=True)
+    assert contents("out") == contents("clean")
 
 
 def test_a_shuffle_that_is_cut_survives_damage_and_changes_past_the_cut(encoded):

@@ -11,9 +11,8 @@ from pretok.pipeline.encode import encode_task, parts
 from pretok.pipeline.job import Job
 from pretok.pipeline.ledger import Ledger
 from pretok.pipeline.progress import Progress
-from pretok.pipeline.shuffle import shuffled
+from pretok.pipeline.shuffle import Shuffler
 from pretok.pipeline.work import names
-from pretok.pipeline.work.pieces import Piece
 from pretok.pipeline.work.receipts import Receipt
 from pretok.shards.manifest import Split
 from pretok.sources.tasks import Task
@@ -117,7 +116,7 @@ def _assemble(
     ledger: Ledger,
     assemblers: dict[str, Assembler],
 ) -> None:
-    unshuffled: dict[str, list[Piece]] = {}
+    shufflers = {split: Shuffler(scheduler, job.work, split) for split in job.splits if job.config.shuffle}
 
     def stop_encoding() -> None:
         scheduler.abandon()
@@ -134,17 +133,14 @@ def _assemble(
             scheduler.drain()
             raise
         for split, piece in pieces.items():
-            if job.config.shuffle:
-                unshuffled.setdefault(split, []).append(piece)
-            else:
-                assemblers[split].add(piece)
+            (shufflers or assemblers)[split].add(piece)
         if ledger.is_cut:
             stop_encoding()
             break
     ledger.finish()
-    progress.enter_phase("shuffling" if unshuffled else "writing shards")
-    for split, in_order in unshuffled.items():
-        for piece in shuffled(scheduler, job.work, split, in_order):
+    progress.enter_phase("shuffling" if shufflers else "writing shards")
+    for split, shuffler in shufflers.items():
+        for piece in shuffler.finish() if shuffler.documents else ():
             assemblers[split].add(piece)
     for assembler in assemblers.values():
         assembler.flush()

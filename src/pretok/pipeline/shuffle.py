@@ -3,12 +3,15 @@
 A document's key depends only on the seed and its place in the input. Each round reads runs of
 documents that fit in memory, and writes each run as one file, dealt into buckets by the next bits of
 the keys. When buckets fit in memory too, the assemble step sorts each as it reads it.
+
+A large job makes its first round while it is still encoding, so its parts are gone before they reach the disk.
 """
 
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -29,13 +32,18 @@ RUN_BYTES = 64 << 20
 BUCKET_BYTES = 64 << 20
 DOCUMENT_BYTES = 48  # of offsets, keys and order, while a document is being sorted
 MOST_BITS = 8  # of a round: a run's share of a bucket is 256 KiB or more
-SYNC_ABOVE = 16 << 30  # A smaller job is encoded again in less time than a crash may cost.
+EARLY_BYTES = 1536 << 20  # A smaller job waits for its end, and can then do with fewer buckets.
 
 
 class Run(Struct):
     checksum: str
     schema: Schema
+    first: int | None  # as in its Deal
     buckets: list[tuple[int, int, int]]  # each one's documents, tokens, and position in the file
+
+    @property
+    def documents(self) -> int:
+        return sum(documents for documents, _, _ in self.buckets)
 
 
 class Round(Struct):
@@ -44,7 +52,6 @@ class Round(Struct):
     number: int
     documents: int
     bits: list[int]  # of every round
-    durable: bool
     runs: list[int]  # how many, for each bucket of the round before
 
     def run_names(self, split: str) -> Iterator[list[str]]:
@@ -58,7 +65,10 @@ class Deal(NamedTuple):
     first: int | None  # the first document's place in the input, if the documents have no keys yet
     used_bits: int
     bits: int
-    durable: bool
+
+    @property
+    def documents(self) -> int:
+        return sum(piece.last - piece.first for piece in self.pieces)
 
 
 def shuffle_keys(first: int, count: int, seed: int) -> NDArray[np.uint64]:
@@ -77,8 +87,10 @@ def whole_run(job: Job, name: str) -> Run | None:
 
 
 def deal(job: Job, name: str, order: Deal) -> Run:
-    work = job.work
-    if run := whole_run(job, name):
+    # A lost run of the first round is encoded again. Later ones are all that is left of the round before.
+    work, durable = job.work, order.first is None
+    run = whole_run(job, name)
+    if run and (run.first, run.documents, len(run.buckets)) == (order.first, order.documents, 1 << order.bits):
         return run
     documents = Documents.join(batch for piece in order.pieces for batch in piece.batches(work))
     if order.first is not None:
@@ -91,14 +103,16 @@ def deal(job: Job, name: str, order: Deal) -> Run:
     buckets = (keys << np.uint64(order.used_bits) >> np.uint64(64 - order.bits)).astype(np.uint8)
     ends = np.bincount(buckets, minlength=1 << order.bits).cumsum()
     blocks = []
-    with work.create(names.run_file(name), order.durable) as sink:
+    with work.create(names.run_file(name), durable) as sink:
         for members in np.split(buckets.argsort(kind="stable"), ends[:-1]):
             writer = BlockWriter(sink, names.run_file(name), schema)
             for batch in documents.take_in_steps(members):
                 writer.add(batch)
             blocks.append(writer.finish())
-    run = Run(sink.checksum, schema, [(block.documents, block.tokens, block.position) for block in blocks])
-    work.save(name, run, order.durable)
+    run = Run(
+        sink.checksum, schema, order.first, [(block.documents, block.tokens, block.position) for block in blocks]
+    )
+    work.save(name, run, durable)
     return run
 
 
@@ -109,65 +123,120 @@ def dealt_documents(scheduler: Scheduler, work: Work, split: str) -> int:
         if sum(run is None for run in scheduler.map(whole_run, runs)) == 0:
             return done.documents
         work.remove(names.shuffle_round(split))
-    return sum(_first_runs(scheduler, work, split))
+    return sum(run.documents for run in _first_runs(scheduler, work, split))
 
 
-def _first_runs(scheduler: Scheduler, work: Work, split: str) -> list[int]:
-    """The documents in each run of the first round, up to the first run that is not whole."""
-    saved = itertools.takewhile(work.size, (names.shuffle_run(split, 0, number) for number in itertools.count()))
-    runs = scheduler.map(whole_run, ((name,) for name in saved))
-    counts = [sum(documents for documents, _, _ in run.buckets) if run else 0 for run in runs]
-    return list(itertools.takewhile(bool, counts))
+def _saved_first_runs(work: Work, split: str) -> Iterator[tuple[str, Run]]:
+    """The runs of the first round, for as long as each goes on where the last has ended."""
+    place, buckets = 0, None
+    for name in (names.shuffle_run(split, 0, number) for number in itertools.count()):
+        if not (run := work.load(name, Run)) or run.first != place or buckets not in (None, len(run.buckets)):
+            return
+        yield name, run
+        place, buckets = place + run.documents, len(run.buckets)
 
 
-def shuffled(scheduler: Scheduler, work: Work, split: str, pieces: list[Piece]) -> Iterator[Piece]:
-    """The pieces' documents in their shuffled order."""
-    documents, tokens = sum(piece.last for piece in pieces), sum(piece.tokens for piece in pieces)
-    assert isinstance(pieces[0].whole, Block)
-    size = tokens * pieces[0].whole.schema.token_bytes + documents * DOCUMENT_BYTES
-    bits = max(1, math.ceil(math.log2(size / BUCKET_BYTES)))
-    rounds = -(-bits // MOST_BITS)
-    done = work.load(names.shuffle_round(split), Round) or Round(
-        -1, documents, [(bits + n) // rounds for n in range(rounds)], size > SYNC_ABOVE, []
-    )
-    run_tokens = max(1, tokens * RUN_BYTES // size)
+def _first_runs(scheduler: Scheduler, work: Work, split: str) -> Iterator[Run]:
+    """Those of them that come before the first that is not whole."""
+    checked = list(scheduler.map(whole_run, ((name,) for name, _ in _saved_first_runs(work, split))))
+    return filter(None, itertools.takewhile(bool, checked))
 
-    while done.number + 1 < len(done.bits):
-        new = Round(done.number + 1, documents, done.bits, done.durable, [])
-        if new.number == 0:
-            deals, begun = itertools.tee(
-                _deals(work, split, [pieces], new, run_tokens, _first_runs(scheduler, work, split))
+
+def files_within(work: Work, split: str, documents: int) -> Iterator[str]:
+    """The files of the shuffle that hold nothing but some of a split's first documents."""
+    for name, run in _saved_first_runs(work, split):
+        if (run.first or 0) + run.documents <= documents:
+            yield from (name, names.run_file(name))
+
+
+class Shuffler:
+    """Takes one split's pieces in the input's order, and gives back their documents in a random one."""
+
+    def __init__(self, scheduler: Scheduler, work: Work, split: str) -> None:
+        self.scheduler, self.work, self.split = scheduler, work, split
+        self.documents = self.tokens = self.size = 0
+        self._round = work.load(names.shuffle_round(split), Round)
+        earlier = [] if self._round else list(_first_runs(scheduler, work, split))
+        # Of the first round: its bits, the runs planned and the documents in them, and the runs that are done.
+        self._bits = len(earlier[0].buckets).bit_length() - 1 if earlier else 0
+        self._runs = self._done = len(earlier)
+        self._place = sum(run.documents for run in earlier)
+        self._waiting: list[Piece] = []
+        self._grouper: Grouper | None = None
+        self._dealing: dict[int, Deal] = {}
+        self._dealt: set[int] = set()
+
+    def add(self, piece: Piece) -> None:
+        assert isinstance(piece.whole, Block)
+        self.documents, self.tokens = self.documents + piece.last, self.tokens + piece.tokens
+        self.size += piece.tokens * piece.whole.schema.token_bytes + piece.last * DOCUMENT_BYTES
+        if not self._round:
+            self._waiting.append(piece)
+            if self.size > EARLY_BYTES:
+                self._deal_waiting(MOST_BITS, flush=False)
+
+    def finish(self) -> Iterator[Piece]:
+        bits = max(1, math.ceil(math.log2(self.size / BUCKET_BYTES)))
+        if not (done := self._round):
+            self.scheduler.drain()
+            for number in self._dealing.keys() - self._dealt:  # They were abandoned when max_tokens was reached.
+                self._submit(number)
+            self._deal_waiting(min(bits, MOST_BITS), flush=True)
+            self.scheduler.drain()
+            left = max(0, bits - self._bits)
+            rounds = -(-left // MOST_BITS)
+            done = Round(
+                0, self.documents, [self._bits, *((left + n) // rounds for n in range(rounds))], [self._runs]
             )
-            # Parts go as they are dealt, so that the next run takes their place in the page cache.
-            for _, (_, order) in zip(scheduler.map(deal, deals), begun, strict=True):
-                for piece in order.pieces:
-                    piece.release(work)
-        else:
-            groups = ([*map(Piece.of, blocks)] for blocks in _buckets(work, split, done))
-            for _ in scheduler.map(deal, _deals(work, split, groups, new, run_tokens, [])):
-                pass
-        work.save(names.shuffle_round(split), new, new.durable)
-        for name in itertools.chain.from_iterable(done.run_names(split)):
-            work.remove(name)
-            work.remove(names.run_file(name))
-        done = new
-    for blocks in _buckets(work, split, done):
-        yield Piece.of(Bucket(tuple(blocks), sum(b.documents for b in blocks), sum(b.tokens for b in blocks)))
+            self.work.save(names.shuffle_round(self.split), done)
+        while done.number + 1 < len(done.bits):
+            done = self._next_round(done)
+        for blocks in _buckets(self.work, self.split, done):
+            yield Piece.of(Bucket(tuple(blocks), sum(b.documents for b in blocks), sum(b.tokens for b in blocks)))
 
+    def _new_grouper(self, skip: int = 0) -> Grouper:
+        return Grouper(self.work, max(1, self.tokens * RUN_BYTES // self.size), skip)
 
-def _deals(
-    work: Work, split: str, groups: Iterable[list[Piece]], new: Round, run_tokens: int, dealt: list[int]
-) -> Iterator[tuple[str, Deal]]:
-    """A round's calls. Notes in `new` how many each group has. `dealt` is the first round's earlier runs."""
-    numbers, place, used = itertools.count(len(dealt)), sum(dealt), sum(new.bits[: new.number])
-    for group in groups:
-        grouper = Grouper(work, run_tokens, skip=sum(dealt))
-        new.runs.append(len(dealt))
-        for run in itertools.chain(*map(grouper.add, group), grouper.flush()):
-            order = Deal(run, None if new.number else place, used, new.bits[new.number], new.durable)
-            yield names.shuffle_run(split, new.number, next(numbers)), order
-            place += sum(piece.last - piece.first for piece in run)
-            new.runs[-1] += 1
+    def _deal_waiting(self, bits: int, flush: bool) -> None:
+        self._bits, self._grouper = self._bits or bits, self._grouper or self._new_grouper(skip=self._place)
+        waiting, self._waiting = self._waiting, []
+        for pieces in itertools.chain(*map(self._grouper.add, waiting), self._grouper.flush() if flush else ()):
+            self._dealing[self._runs] = order = Deal(pieces, self._place, 0, self._bits)
+            self._runs, self._place = self._runs + 1, self._place + order.documents
+            self._submit(self._runs - 1)
+
+    def _submit(self, number: int) -> None:
+        name = names.shuffle_run(self.split, 0, number)
+        self.scheduler.submit(name, functools.partial(self._release, number), deal, name, self._dealing[number])
+
+    def _release(self, number: int, _: Run) -> None:
+        """Parts go as they are dealt, so that the next run takes their place in the page cache."""
+        self._dealt.add(number)
+        while self._done in self._dealt:
+            self._dealt.remove(self._done)
+            for piece in self._dealing.pop(self._done).pieces:
+                piece.release(self.work)
+            self._done += 1
+
+    def _next_round(self, done: Round) -> Round:
+        new, numbers = Round(done.number + 1, done.documents, done.bits, []), itertools.count()
+
+        def deals() -> Iterator[tuple[str, Deal]]:
+            for blocks in _buckets(self.work, self.split, done):
+                grouper = self._new_grouper()
+                runs = [*itertools.chain(*(grouper.add(Piece.of(block)) for block in blocks), grouper.flush())]
+                new.runs.append(len(runs))
+                for pieces in runs:
+                    name = names.shuffle_run(self.split, new.number, next(numbers))
+                    yield name, Deal(pieces, None, sum(new.bits[: new.number]), new.bits[new.number])
+
+        for _ in self.scheduler.map(deal, deals()):
+            pass
+        self.work.save(names.shuffle_round(self.split), new, durable=True)
+        for name in itertools.chain.from_iterable(done.run_names(self.split)):
+            self.work.remove(name)
+            self.work.remove(names.run_file(name))
+        return new
 
 
 def _buckets(work: Work, split: str, done: Round) -> Iterator[list[Block]]:

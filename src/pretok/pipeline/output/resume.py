@@ -9,6 +9,7 @@ import functools
 import itertools
 import logging
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,9 +19,9 @@ from pretok.pipeline.assemble import EarlierShards
 from pretok.pipeline.encode import count_unchanged_parts
 from pretok.pipeline.job import Job
 from pretok.pipeline.output import changes, ownership
-from pretok.pipeline.shuffle import dealt_documents
+from pretok.pipeline.shuffle import dealt_documents, files_within
 from pretok.pipeline.work import names
-from pretok.pipeline.work.folder import Position, SavedPart
+from pretok.pipeline.work.folder import Position, SavedPart, SavedTask
 from pretok.pipeline.work.names import Part
 from pretok.shards.manifest import PLAN, Plan, Shard, to_json
 from pretok.sources.files import File
@@ -34,7 +35,8 @@ class Kept(NamedTuple):
     """What still holds of an earlier run's parts and shuffle."""
 
     parts: dict[str, float] | None = None  # how many first ones of each task, or None for all
-    shuffle: bool = True
+    # The documents of each split before the first change, or None if the whole shuffle holds.
+    unchanged: Counter[str] | None = None
 
     def holds(self, part: Part) -> bool:
         return self.parts is None or part.number < self.parts.get(part.task, 0)
@@ -71,7 +73,9 @@ def find_earlier(job: Job, files: list[File], scheduler: Scheduler) -> Earlier |
 def take_over(job: Job, files: list[File], scheduler: Scheduler, earlier: Earlier) -> None:
     """Remove what no longer holds of the earlier run's work, and what did not reach the disk whole."""
     records = [name for shards in earlier.shards.values() for name in shards.records]
-    job.work.keep_only(earlier.kept.holds, earlier.kept.shuffle, records)
+    for split, documents in (earlier.kept.unchanged or {}).items():
+        records += files_within(job.work, split, documents)
+    job.work.keep_only(earlier.kept.holds, earlier.kept.unchanged is None, records)
     job.work.sync("")
     if earlier.plan != job.plan:
         job.output.write(PLAN, to_json(job.plan))
@@ -119,8 +123,8 @@ def _compare_input(job: Job, files: list[File], scheduler: Scheduler, earlier: E
     is_used = functools.partial(_is_used, job, done)
     tasks = {task.key: task for task in plan_tasks(files)}
     kept: dict[str, float] = {}
-    touched: list[tuple[Task, int, int, str]] = []  # with its parts saved, its parts used, and what differs
-    is_all_same = True
+    touched: list[tuple[Task, SavedTask, int, str]] = []  # with how many of its parts are used, and what differs
+    changed: list[Position] = []  # where the input may differ from what was encoded
 
     def difference(old: Task, new: Task) -> str | None:
         old_files, new_files = ([extent.file for extent in task.extents] for task in (old, new))
@@ -132,7 +136,7 @@ def _compare_input(job: Job, files: list[File], scheduler: Scheduler, earlier: E
     for old in job.work.walk(old_tasks):
         in_its_place = next(new_tasks, Task(()))
         if in_its_place.key != old.task.key:  # Files have come, gone or been resized.
-            is_all_same = False
+            changed.append(old.start)
             if is_used(old.start):
                 cause = difference(old.task, in_its_place) or f"{in_its_place} has changed"
                 raise changes.other_input(job, cause)
@@ -145,17 +149,20 @@ def _compare_input(job: Job, files: list[File], scheduler: Scheduler, earlier: E
         end = old.unbroken[-1].end if old.unbroken else old.start
         if (used and task.stays_here) or (is_used(end) and not old.is_whole):  # There is nothing to compare with.
             raise changes.other_input(job, differs)
-        is_all_same &= old.is_whole and not task.stays_here
+        if task.stays_here or not old.is_whole:
+            changed.append(old.start if task.stays_here else end)
         if old.unbroken and not task.stays_here:
-            touched.append((task, len(old.unbroken), used, differs))
+            touched.append((task, old, used, differs))
 
     counts = scheduler.map(count_unchanged_parts, ((task,) for task, *_ in touched))
-    for (task, saved, used, differs), unchanged in zip(touched, counts, strict=True):
+    for (task, old, used, differs), unchanged in zip(touched, counts, strict=True):
         if unchanged < used:
             raise changes.other_input(job, differs)
         kept[task.key] = unchanged
-        is_all_same &= unchanged == saved
-    return Kept(kept, shuffle=is_all_same or any(done.values()))
+        changed += [saved.start for saved in old.unbroken[unchanged:][:1]]
+    if not changed or any(done.values()):
+        return Kept(kept)
+    return Kept(kept, Counter({split: min(each.documents[split] for each in changed) for split in job.splits}))
 
 
 def _drop_damaged_parts(job: Job, files: list[File], scheduler: Scheduler, earlier: Earlier) -> int:

@@ -157,11 +157,11 @@ class Work(LocalFolder):
         return found
 
     def keep_only(
-        self, part: Callable[[Part], bool] = lambda _: False, shuffle: bool = False, shards: Iterable[str] = ()
+        self, part: Callable[[Part], bool] = lambda _: False, shuffle: bool = False, records: Iterable[str] = ()
     ) -> None:
         """Remove all work, except for the parts that pass a test, the shuffle if asked, and these records."""
-        records = set(shards)
-        for name in [name for name in self._names() if names.is_work(name) and name not in records]:
+        kept = set(records)
+        for name in [name for name in self._names() if names.is_work(name) and name not in kept]:
             found = names.part_of(name)
             if not (part(found) if found else shuffle and names.is_of_shuffle(name)):
                 self.remove(name)
