@@ -297,3 +297,9 @@ def test_a_filesystem_without_flock(monkeypatch, number):
     assert decoded() == OLD and not Path("out/.pretok").exists()
     monkeypatch.setenv("PRETOK_CACHE", "cache")
     assert cache.cached("kind", "key", lambda: b"made") == cache.cached("kind", "key", None) == b"made"
+
+
+def test_an_overwrite_that_kept_nothing_does_not_promise_to_resume(old):
+    with pytest.raises(PretokError, match="Mend it") as caught:
+        run(write("bad.jsonl", jsonl("a") + b"{\n"), overwrite=True)
+    assert "resume" not in str(caught.value)

@@ -217,7 +217,7 @@ def test_dataset_objects():
 def test_an_ascii_locale():
     write("données/a.jsonl.gz", gzip.compress(jsonl(TEXTS)))
     locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    cli("run", "input=données", "tokenizer=gpt2", "output=sortie é", "workers=2", env=locale)
+    cli("run", "input=données", "tokenizer=gpt2", "output=sortie é", "workers=8", env=locale)
     assert decoded("sortie é") == TEXTS
     cli("verify", "sortie é", "--source", env=locale)
 

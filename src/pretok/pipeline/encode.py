@@ -68,7 +68,7 @@ def _reading_again(task: Task, read: Callable[[], Result]) -> Result:
     try:
         return with_retries(read) if _is_streamed(task) else read()
     except Unreachable as error:
-        raise PretokError(f"{task}: {error}; run again to resume") from None
+        raise PretokError(f"{task}: {error}") from None
 
 
 class _Portion(NamedTuple):
@@ -108,7 +108,7 @@ def parts(job: Job, task: Task, encoding: bool = True, may_retry: bool = False) 
         except Unreachable as error:
             if may_retry:
                 raise
-            problem = Problem(index, f"{error}; run again to resume")
+            problem = Problem(index, str(error))
 
     try:
         for portion, encoded in _encoded(job, portions()):
@@ -183,7 +183,7 @@ class _PartWriter:
         if batch.bad and self.job.config.on_error == "fail":
             row = min(batch.bad)
             # Where no record is good the config is wrong, and skipping would hide that.
-            advice = "\nMend it, or set on_error=skip; either way, running again resumes."
+            advice = "\nMend it, or set on_error=skip."
             cause = batch.bad[row] + (advice if encoded.splits or self.blocks or self.part.number else "")
             self.failure = Problem(extent, cause, batch.places[row], batch.unit)
             # What precedes the record still counts: max_tokens may cut the input before it.

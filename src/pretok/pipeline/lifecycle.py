@@ -133,7 +133,9 @@ def _write(job: Job, files: list[File], scheduler: Scheduler, afresh: bool) -> M
     except PretokError as error:
         has_work = not isinstance(error, NothingToWrite) and (earlier or ledger.counts()["written"])
         if has_work or any(each.unchecked for each in shards.values()):
-            raise error if isinstance(error, ConfigError) else Resumable(str(error)) from None
+            raise (
+                error if isinstance(error, ConfigError) else Resumable(f"{error}\nRunning again resumes.")
+            ) from None
         # Where nothing is worth resuming, the mended config should not need --overwrite.
         scheduler.abandon()
         ownership.remove_files(job.output, ownership.recognised_files(job.output))

@@ -10,8 +10,7 @@ from typing import Any
 from pretok.errors import PretokError
 from pretok.fs.network import Result, explain, filesystem, with_retries
 from pretok.sources.files import File
-from pretok.sources.stamps import check_unchanged as check_unchanged
-from pretok.sources.stamps import remote_stamp
+from pretok.sources.stamps import check_unchanged, remote_stamp
 from pretok.sources.web import BLOCK, WebFile
 from pretok.urls import is_web
 

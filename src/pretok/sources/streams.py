@@ -10,7 +10,8 @@ from typing import Any
 from pretok.sources import files, signatures
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, local_stamp
 from pretok.sources.kernels import PADDING
-from pretok.sources.remote import check_unchanged, open_remote
+from pretok.sources.remote import open_remote
+from pretok.sources.stamps import check_unchanged
 
 REMOTE_READ = 8 << 20
 COMPRESSED_READ = 384 << 10
