@@ -25,7 +25,7 @@ def offsets_of(lengths: NDArray[Any]) -> Offsets:
 
 
 def steps(offsets: Offsets, limit: int) -> Iterator[tuple[int, int]]:
-    """Ranges of whole items with at most `limit` elements each; a larger item stands alone."""
+    """Divide items into ranges of at most `limit` elements in all. A larger item gets a range of its own."""
     first = 0
     while first < len(offsets) - 1:
         last = max(first + 1, int(offsets.searchsorted(offsets[first] + limit, "right")) - 1)
@@ -39,7 +39,7 @@ def to_arrow(values: NDArray[Any]) -> pa.Array:
 
 
 def from_arrow(array: pa.Array, dtype: Any, extra: int = 0) -> NDArray[Any]:
-    """An array's values, or with `extra=1` its offsets."""
+    """An array's values, without a copy. With `extra=1`, the offsets of an array of strings or lists."""
     return np.frombuffer(array.buffers()[1], dtype, len(array) + extra, array.offset * np.dtype(dtype).itemsize)
 
 
@@ -77,7 +77,7 @@ class Texts:
     @classmethod
     def from_arrow(cls, array: pa.Array) -> "Texts":
         """From any string or binary type. A null becomes an empty text. UTF-8 is not checked."""
-        if pa.types.is_dictionary(array.type):  # Casting the values first keeps them clear of 2 GiB.
+        if pa.types.is_dictionary(array.type):  # Cast first: 32-bit offsets overflow at 2 GiB.
             array = array.dictionary.cast(pa.large_binary()).take(array.indices)
         narrow = array.type in (pa.string(), pa.binary())
         if not narrow and array.type != pa.large_binary():
@@ -86,7 +86,7 @@ class Texts:
             return cls.from_bytes([])
         offsets = from_arrow(array, np.int32 if narrow else np.int64, extra=1).astype(np.int64)
         texts = cls(np.frombuffer(array.buffers()[2] or b"", np.uint8), offsets)
-        if array.null_count:  # Arrow lets a null cover bytes.
+        if array.null_count:  # In Arrow, a null may still have bytes between its offsets.
             return texts.keeping(from_arrow(array.is_valid().cast(pa.uint8()), np.bool_))
         return texts
 
@@ -164,7 +164,7 @@ def _joined(batches: list[Columns]) -> Columns:
 class Documents:
     """Document i is ids[offsets[i]:offsets[i + 1]]. The offsets start at 0.
 
-    Named columns go wherever their documents go. A column has a value for each token, or for each document.
+    A column holds a value for each token, or for each document. Slicing, joining and reordering keep the columns.
     """
 
     ids: NDArray[Any]
@@ -199,7 +199,7 @@ class Documents:
         return self._select(self.offsets[first : last + 1] - start, lambda values: values[start:stop], rows)
 
     def _select(self, offsets: Offsets, tokens: Callable[[NDArray[Any]], NDArray[Any]], rows: Any) -> "Documents":
-        """`tokens` picks from an array with a value for each token, and `rows` indexes one for each document."""
+        """Apply `tokens` to the ids and to each per-token column, and index each per-document column by `rows`."""
         return Documents(
             tokens(self.ids),
             offsets,
@@ -221,7 +221,7 @@ class Documents:
         return (self.take(indices[first:last]) for first, last in steps(offsets, 1 << 18))
 
     def between(self, starts: Offsets, stops: Offsets) -> "Documents":
-        """Only the ids from a start to a stop within each document."""
+        """Trim document i to ids[starts[i]:stops[i]]. Both count from the start of the batch."""
         edges = np.append(np.column_stack([starts, stops]).ravel(), len(self.ids))
         kept = 2 * np.arange(len(self))
         return self._select(offsets_of(stops - starts), lambda values: take(values, edges, kept), slice(None))
@@ -231,7 +231,7 @@ class Documents:
         return replace(self, ids=self.ids.view(dtype) if same_width else self.ids.astype(dtype))
 
     def marked(self, bos: int | None, eos: int | None) -> "Documents":
-        """With an id put before and after each document. There must be no column for each token."""
+        """Add bos before each document and eos after it, unless None. There must be no per-token columns."""
         if bos is None and eos is None:
             return self
         markers, count = np.array([bos or 0, eos or 0], self.ids.dtype), len(self)

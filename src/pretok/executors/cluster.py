@@ -43,7 +43,7 @@ def _nothing(_: Any) -> None:
 
 
 def check_address(address: str) -> None:
-    """What can be told without connecting."""
+    """Make the checks that need no connection to the cluster."""
     if not importlib.util.find_spec("ray"):
         raise missing_extra("ray", "ray")
     if address.lower() in ("local", "true"):
@@ -95,7 +95,7 @@ class Ray(Executor):
             Path(folder, self._token).touch()
         self._references = [self._ray.put(pickle.dumps((job, shared, job.environment())))]
         self._remote = self._ray.remote(num_cpus=1 - WAITING_SHARE, max_retries=ATTEMPTS - 1)(call)
-        # By default Ray fills one node until it is half used, which calls this small would take long to do.
+        # By default Ray fills a node to half before it uses the next, so these tiny calls would crowd onto one.
         self._waiting = self._remote.options(num_cpus=WAITING_SHARE, scheduling_strategy="SPREAD")
         nodes = [node["NodeID"] for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         pinned = (

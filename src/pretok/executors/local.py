@@ -1,9 +1,11 @@
 """Worker processes on this machine.
 
-They are forked from one parent, which has done nothing but import and load the job, and they talk over sockets.
-Unlike multiprocessing's, they need neither a caller that is safe to fork nor an importable `__main__`, so a plain
-script or a notebook can start them. Each has two lanes, so that it goes on encoding while a shard waits for the
-disk or the network.
+The driver starts one parent process, which only imports modules and loads the job. Workers are forked from that
+parent, and talk to the driver over sockets. Unlike multiprocessing, this does not need a caller that is safe to
+fork or an importable `__main__`, so it works from a plain script or a notebook.
+
+Each worker has two lanes, which are a socket and a thread each. One is for calls that compute and one for calls
+that wait, so the worker goes on encoding while a shard waits for the disk or the network.
 """
 
 import contextlib
@@ -23,7 +25,7 @@ from pretok import interpreters
 from pretok.executors import worker as workers_side
 from pretok.executors.scheduler import ATTEMPTS, Executor, Result, WorkerDied, waits
 
-# One process for each core: the libraries within need no threads of their own, and forking is safe without.
+# There is a worker for each core, so libraries need no threads of their own. Threads also make forking unsafe.
 ONE_THREAD = {
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
@@ -41,7 +43,7 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
 
 
 class _Fork:
-    """A copy of this process that serves as the workers' parent, with what is needed of `subprocess.Popen`."""
+    """The workers' parent, forked from this process. It has the methods of `subprocess.Popen` that we use."""
 
     def __init__(self, ours: socket.socket, theirs: socket.socket, preload: tuple[str, ...]) -> None:
         os.environ.update(ONE_THREAD)
@@ -72,7 +74,7 @@ class _Fork:
 
 
 class _Parent:
-    """The process that forks and ends workers. If it dies, they do."""
+    """The process that forks and ends workers. If it dies, they die too."""
 
     def __init__(self, preload: tuple[str, ...], may_fork: bool = False) -> None:
         self.channel, theirs = _socket_pair()
@@ -84,14 +86,14 @@ class _Parent:
                 else subprocess.Popen(
                     interpreters.command("pretok.executors.worker", "serve", *preload),
                     stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,  # Whatever a library prints is no result.
+                    stdout=subprocess.DEVNULL,  # Keep what libraries print out of the command's results.
                     env=os.environ | ONE_THREAD,
                     start_new_session=True,  # Ctrl-C is for the driver alone.
                 )
             )
 
     def give(self, job: bytes) -> None:
-        """Have it load a job, unless it has. If that fails, so does the next request."""
+        """Have the parent load a job, unless it has done so. A failure shows at the next request."""
         if job is not self.job:
             self.job, (ours, theirs) = job, _socket_pair()
             with contextlib.suppress(OSError):
@@ -102,7 +104,7 @@ class _Parent:
                 self.channel.recv(32)
 
     def ask(self, pid: int, lanes: list[int]) -> int | None:
-        """See `worker.serve`. None if the parent is gone."""
+        """Ask the parent to start or end a worker, as `worker.serve` describes. None if the parent is gone."""
         try:
             socket.send_fds(self.channel, [b"%d" % pid], lanes)
             answer, self.has_answered = int(self.channel.recv(32)), True
@@ -139,7 +141,7 @@ class _Worker:
         return pickle.load(self.lanes[lane])
 
     def end(self) -> int:
-        """Its exit code, or its parent's if that went first."""
+        """End the worker. Returns its exit code, or its parent's if the parent died first."""
         if pid := self.pid:
             self.pid, self.code = None, self.parent.ask(pid, []) or 0
         for lane in self.lanes:
@@ -149,14 +151,15 @@ class _Worker:
 
 
 class Processes(Executor):
-    """A thread for each lane of each worker hands it calls, and replaces the worker if it dies."""
+    """Each lane of each worker has a thread here, which sends it calls and replaces the worker if it dies."""
 
     is_local = True
 
     def __init__(self, workers: int, preload: tuple[str, ...] = (), may_fork: bool = False) -> None:
         """The modules of `preload` are imported before workers are forked.
 
-        With `may_fork`, this process has no threads and is ours to change, so Python need not start again.
+        `may_fork` promises that this process is pretok's own and has no threads. The parent is then forked from it,
+        which is faster than starting Python again.
         """
         self.workers, self._preload, self._job = workers, preload, b""
         self._lock = threading.Lock()  # for the parent and the workers
@@ -190,7 +193,7 @@ class Processes(Executor):
     def _attend(self, number: int, lane: int) -> None:
         for future, request in iter(self._calls[lane].get, None):
             result, error, worker = None, None, None
-            # A call that waits outlasts one that keeps killing their worker, so that the error names the right one.
+            # Both lanes fail when a worker dies. The waiting one gets more tries, so the error names the other.
             for _ in range(ATTEMPTS * (2 if lane == WAITING else 1)):
                 try:
                     with self._lock:

@@ -16,11 +16,11 @@ ATTEMPTS = 4  # for a call whose worker dies
 
 
 class WorkerDied(Exception):
-    """On every attempt at a call."""
+    """The worker died on every attempt at a call."""
 
 
 def mostly_waits(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Marks a function that an executor may run beside another on the same core."""
+    """Marks a function that mostly waits for a disk or network, so that it may share a core with another."""
     vars(function)["mostly_waits"] = True
     return function
 
@@ -43,7 +43,7 @@ class Executor(ABC):
 
     @abstractmethod
     def abandon(self) -> None:
-        """Stop the calls in flight. Their futures never count again."""
+        """Stop the calls in flight. The caller must ignore their futures from now on."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -72,12 +72,12 @@ class Scheduler:
         future.add_done_callback(self._finished.put)
 
     def watch(self, then: Callable[[Any], None], future: Future[Any]) -> None:
-        """Like `submit`, for work that the driver does itself. It takes no room, and is never abandoned."""
+        """Like `submit`, for the driver's own work. `has_room` does not count it, and `abandon` leaves it."""
         self._own[future] = None, then
         future.add_done_callback(self._finished.put)
 
     def wait(self) -> None:
-        """Until a call ends, or for a moment."""
+        """Wait up to a tenth of a second for a call to end, and pass its result to its `then`."""
         with contextlib.suppress(queue.Empty):
             future = self._finished.get(timeout=0.1)
             if call := self._running.pop(future, None) or self._own.pop(future, None):
@@ -99,7 +99,7 @@ class Scheduler:
         self._running.clear()
 
     def map(self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
-        """Each call's result, in order. A call's first argument names it."""
+        """Each call's result, in order. An error names a call by its first argument."""
         upcoming = iter(calls)
         results: deque[list[Result]] = deque()
         while True:

@@ -18,13 +18,17 @@ from pretok.errors import PretokError
 def serve(*preload: str) -> None:
     """Answer the driver's requests, which come on stdin.
 
-    Given one socket, load the job from it. Given two lanes, answer with a new worker's id. Given an id, end that
-    worker, and answer with its exit code. Stdin closes when the driver ends, however it does. Then all workers
-    are ended, even in mid-call.
+    There are three kinds:
+
+    - One socket: load the job from it.
+    - Two sockets: fork a worker with these as its lanes, and answer with its process id.
+    - A process id: end that worker, and answer with its exit code.
+
+    Stdin closes when the driver ends, even if it is killed. All workers are then ended, even in mid-call.
     """
     for module in preload:
         importlib.import_module(module)
-    gc.freeze()  # Collecting among what imports make is a tenth of their time, and finds nothing.
+    gc.freeze()  # Imports leave no garbage, and looking for it would add a tenth to their time.
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # The caller's program may ignore it, and so lose exit codes.
     driver, alive, (lifeline, held) = socket.socket(fileno=0), set(), os.pipe()
@@ -50,7 +54,7 @@ def serve(*preload: str) -> None:
 
 
 def _load(descriptor: int) -> Any:
-    """Workers are forked with the job and its tables, and so share that memory."""
+    """Load the job and its tables before any worker is forked, so that all workers share that memory."""
     with open(descriptor, "rb") as file:
         job = pickle.loads(file.read())
     if hasattr(job, "preload"):
@@ -78,7 +82,7 @@ def or_die(action: Callable[..., object], *arguments: Any) -> None:
 def _work(job: Any, computing: int, waiting: int) -> None:
     """A worker's life: answer calls for as long as its parent lives."""
     threading.Thread(target=or_die, args=(os.read, 0, 1)).start()
-    # The lanes close only with the process, or the driver would end it before its traceback is printed.
+    # The lanes stay open until the process exits. Otherwise the driver would kill it before it prints a traceback.
     with open(computing, "rb", closefd=False) as first, open(waiting, "rb", closefd=False) as second:
         threading.Thread(target=or_die, args=(_answer, second, job)).start()
         or_die(_answer, first, job)

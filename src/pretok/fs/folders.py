@@ -45,7 +45,7 @@ class Folder(ABC):
 
     @contextlib.contextmanager
     def create(self, name: str, durable: bool = True) -> Iterator[Sink]:
-        """Write a file under another name, and give it its own only if all goes well."""
+        """Write a file under a temporary name, and give it its real name only if all goes well."""
         assert self.scratch
         temporary = os.path.join(self.scratch, f"{uuid.uuid4().hex}.tmp")
         durable = durable and isinstance(self, LocalFolder)
@@ -83,7 +83,7 @@ class Folder(ABC):
 
     @abstractmethod
     def move(self, name: str, to: str) -> None:
-        """Give a file another name, in place of any file that has it, unless it has been moved already."""
+        """Rename a file, replacing any file called `to`. Does nothing if the file has been moved already."""
 
     def sync(self, *folders: str) -> None:  # noqa: B027
         """Make sure that the names in some folders within this one have reached the disk."""
@@ -166,7 +166,7 @@ class RemoteFolder(Folder):
 
     @contextlib.contextmanager
     def create(self, name: str, durable: bool = True) -> Iterator[Sink]:
-        if not is_s3(self.url):  # Other filesystems cannot all keep an unfinished file out of sight.
+        if not is_s3(self.url):  # Some other filesystems would show a file while it is being written.
             with super().create(name, durable) as sink:
                 yield sink
             return
@@ -236,8 +236,8 @@ class RemoteFolder(Folder):
                 fs.mv(path, target)
 
         if self.size(name) is not None:
-            self.remove(to)  # SFTP renames onto no existing file.
-            with contextlib.suppress(FileNotFoundError):  # A try whose reply was lost has moved it.
+            self.remove(to)  # SFTP cannot rename onto an existing file.
+            with contextlib.suppress(FileNotFoundError):  # An earlier try moved it, but its reply was lost.
                 self._do(move, name)
 
 

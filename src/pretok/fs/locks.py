@@ -23,7 +23,7 @@ class Locked(Exception):
 
 @contextlib.contextmanager
 def lock(path: Path) -> Iterator[None]:
-    """Hold a lock, or raise `Locked`. Its file is there only meanwhile."""
+    """Hold a lock, or raise `Locked`. The file exists only while the lock is held."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "ab") as file:
         has_flock = _take(file.fileno(), path)
@@ -41,7 +41,7 @@ def check_is_free(path: Path) -> None:
 
 
 def _take(descriptor: int, path: Path) -> bool:
-    """Raise `Locked` if there is a holder. Returns whether the filesystem now keeps others out."""
+    """Raise `Locked` if there is a holder. Returns True if we now hold a flock, and False if there are none."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if not os.path.samestat(os.fstat(descriptor), path.stat()):
@@ -57,7 +57,7 @@ def _take(descriptor: int, path: Path) -> bool:
 
 
 def _wait_for_silence(path: Path) -> None:
-    """Raise `Locked` if the heartbeat goes on. Process ids and clocks would mean nothing on another machine."""
+    """Raise `Locked` if the file keeps changing. A process id or a time would mean nothing on another machine."""
     with contextlib.suppress(FileNotFoundError):
         if not (last := path.read_bytes()):
             return

@@ -1,4 +1,4 @@
-"""What kind of filesystem a folder is on. Only Linux tells; elsewhere, every folder counts as on a local disk."""
+"""What kind of filesystem a folder is on. This works on Linux; elsewhere, every folder counts as local."""
 
 import os
 import re

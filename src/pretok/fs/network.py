@@ -66,7 +66,7 @@ def http_answer(error: BaseException) -> tuple[int, dict[str, str]]:
 
 
 def may_pass(error: BaseException) -> bool:
-    """Whether another try may work."""
+    """Whether the failure may be temporary, so that another try may work."""
     if status := http_answer(error)[0]:
         return status in (408, 429) or (status >= 500 and status != 501)
     # fsspec's HTTP client reports every failure as a missing file, and our readers wrap what they meet.
@@ -96,7 +96,7 @@ def explain(error: BaseException, url: str = "") -> str:
 
 
 def _pause_asked(headers: Mapping[str, str]) -> float | None:
-    """Seconds, from Retry-After or from the Hub's RateLimit."""
+    """How many seconds the server asks us to wait, in Retry-After or in the Hub's RateLimit."""
     if (asked := headers.get("retry-after", "").strip()).isdecimal():
         return float(asked)
     if date := email.utils.parsedate_tz(asked):

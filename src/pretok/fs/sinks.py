@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-STEP_BYTES = 1 << 20  # hashed while they are still in the processor's cache
+STEP_BYTES = 1 << 20  # hashed and written at a time, so that they stay in the processor's cache
 BLOCK_BYTES = 8 << 20
 ALIGNMENT = 2 << 20  # a huge page, which the disk takes as one piece
 
@@ -22,7 +22,7 @@ class Sink:
         self._new_start = b""
 
     def write(self, data: Any) -> None:
-        """No step crosses the edge of a block."""
+        """Steps end at multiples of STEP_BYTES, so that none crosses the end of a `DurableSink`'s block."""
         view = memoryview(data).cast("B") if len(data) else memoryview(b"")
         while step := view[: STEP_BYTES - self.size % STEP_BYTES]:
             self.hash.update(step)
@@ -33,7 +33,7 @@ class Sink:
         self.file.write(step)
 
     def replace_start(self, start: bytes, rest: Iterable[Any]) -> None:
-        """Correct the first bytes of a local file. The checksum needs all that follows them once more."""
+        """Correct the first bytes of a local file. `rest` is all that follows them, for the new checksum."""
         self._new_start, self.hash = start, xxhash.xxh3_64(start)
         for data in rest:
             self.hash.update(data)
@@ -49,7 +49,7 @@ class Sink:
 
 
 class DurableSink(Sink):
-    """Is on the disk when it is finished. Whole blocks go past the page cache, which costs more than it saves."""
+    """A file that `finish` syncs to disk. Whole blocks bypass the page cache, because that is faster."""
 
     def __init__(self, file: Any) -> None:
         super().__init__(file)
@@ -71,7 +71,7 @@ class DurableSink(Sink):
 
 
 def _write_directly(descriptor: int, block: memoryview) -> int:
-    """How much was written: nothing, on a system that has no such writes."""
+    """Write with O_DIRECT. Returns the bytes written, which is 0 if the filesystem refuses such writes."""
     try:
         fcntl.fcntl(descriptor, fcntl.F_SETFL, getattr(os, "O_DIRECT", 0))
         return os.write(descriptor, block)

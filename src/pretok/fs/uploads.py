@@ -8,7 +8,7 @@ from typing import Any
 from pretok.errors import PretokError
 
 PART_BYTES = 16 << 20
-AT_ONCE = 3  # parts on their way; one connection alone is slower than a worker
+AT_ONCE = 3  # parts being sent; a single connection could not keep up with a worker
 
 
 class Upload:
@@ -29,7 +29,7 @@ class Upload:
 
     def write(self, data: memoryview) -> None:
         self._pending += data
-        # S3 takes 10,000 parts, so those of a huge file grow.
+        # S3 allows at most 10,000 parts, so the later parts of a huge file are larger.
         if len(self._pending) >= PART_BYTES << max(0, len(self._parts) // 1000 - 5):
             self._send()
 

@@ -26,7 +26,7 @@ FolderName = str | os.PathLike[str]
 
 
 class Batch(NamedTuple):
-    """Fresh arrays of (batch_size, seq_len)."""
+    """Arrays of shape (batch_size, seq_len). The loader never reuses them."""
 
     inputs: NDArray[np.int64]
     targets: NDArray[np.int64]  # the inputs, shifted by one
@@ -37,8 +37,8 @@ class Batch(NamedTuple):
 class Loader:
     """Windows of one corpus, or of several mixed by weight.
 
-    Shuffled, it is endless, with a new order for each epoch of each corpus. Unshuffled, it passes
-    once over every token, and pads the end with a loss mask of 0, so that all ranks take as many steps.
+    A shuffled loader never ends, and has a new order for each epoch of each corpus. An unshuffled one passes over
+    every token once. It pads the end, with a loss mask of 0, so that all ranks take the same number of steps.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class Loader:
             raise ConfigError("an unshuffled pass takes one corpus; make a Loader for each")
         self.shuffle, self.corpora = shuffle, [open(folder, split) for folder in weights]
         self._mixture = Mixture(list(weights.values()))
-        # A window is seq_len + 1 tokens, and shares its last with the next one.
+        # A window is seq_len + 1 tokens, and its last token is the first of the next window.
         self._windows = [
             (corpus.num_tokens - 1 + (0 if shuffle else seq_len - 1)) // seq_len for corpus in self.corpora
         ]
@@ -111,7 +111,7 @@ class Loader:
             yield batch
 
     def __getitem__(self, step: int) -> Batch:
-        """This rank's batch, so many steps after the start, or after the state that was loaded."""
+        """This rank's batch for a step. Steps count from the start, or from the state that was last loaded."""
         if not 0 <= step < len(self):
             raise IndexError(f"no step {step}")
         shape = self.batch_size, self.seq_len

@@ -34,7 +34,7 @@ def permute(index: int, size: int, key: tuple[int, ...]) -> int:
 
 
 class Mixture:
-    """Deals positions out to sources, so that every stretch of positions is close to the weights."""
+    """Assigns each position to a source, so that in any stretch the sources' shares are close to their weights."""
 
     def __init__(self, weights: Sequence[float]) -> None:
         exact = [Fraction(str(weight)) for weight in weights]

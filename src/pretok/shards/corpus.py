@@ -71,7 +71,7 @@ class Corpus:
             yield from self._map(number)[0]
 
     def lengths(self) -> Iterator[NDArray[Any]]:
-        """The documents' lengths, an array for each stretch of them."""
+        """The documents' lengths, as one array for each chunk."""
         for shard in self.shards:
             yield from formats.BY_NAME[self.manifest.format].lengths(self.folder, shard, self.manifest)
 

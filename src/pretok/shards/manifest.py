@@ -78,7 +78,7 @@ class Input(Struct):
 
 
 class Plan(Struct, kw_only=True):
-    """All that shapes an output. A run writes it first, and goes on only from the same plan."""
+    """All that shapes an output. A run writes it first, and a resume is checked against it."""
 
     format_version: int
     format: str
@@ -110,7 +110,7 @@ class _Slicing(Struct):
 
 
 class _Tokenizer(Struct):
-    """What pretok reads of `Plan.tokenizer`. The plan keeps a dict, so that a resume compares all of it."""
+    """The keys that pretok needs in `Plan.tokenizer`. That stays a dict, so that a resume compares every key."""
 
     name: str
     config: dict[str, Any]
@@ -126,7 +126,7 @@ class _Tokenizer(Struct):
 
 
 class _Settings(Struct):
-    """Likewise for `Plan.settings`."""
+    """The keys that pretok needs in `Plan.settings`."""
 
     shard_tokens: Positive
     bos: bool | None
@@ -167,7 +167,7 @@ def from_json(data: bytes, kind: type[Any]) -> Any:
 
 
 def is_output(folder: Folder) -> bool:
-    """Whether pretok writes to this folder, or has."""
+    """Whether this folder is an output of pretok, finished or not."""
     if folder.size(PLAN) is not None:
         return True
     try:

@@ -16,7 +16,7 @@ UNTRAINED = -100  # the label that PyTorch's losses ignore
 
 
 def _rebatch(batches: Iterable[Documents]) -> Iterator[Documents]:
-    """Batches that each end with the document that fills them, however the documents came."""
+    """Regroup documents, so that each batch ends with the one that fills it, wherever the given batches end."""
     pending: list[Documents] = []
     room = BATCH_TOKENS
     for batch in batches:

@@ -52,14 +52,14 @@ class Format(ABC):
     suffix: str  # of the file with the ids
     other_names: tuple[str, ...] = ()  # all the paths that `other_files` may give
     holds_mask = True  # whether its trainers read a loss mask
-    is_globbed = True  # whether they take every file with the suffix for a shard
-    delimiter_first = False  # whether one id before each document is the default
+    is_globbed = True  # whether its trainers treat every file with the suffix as a shard
+    delimiter_first = False  # whether by default a document has one id before it, and none after
 
     def dtype(self, vocab_size: int) -> Any:
         return "uint16" if vocab_size <= 1 << 16 else "uint32"
 
     def suffixes(self, loss_mask: bool) -> list[str]:
-        """Those of all the files of a shard."""
+        """The suffixes of all the files of a shard."""
         return [self.suffix]
 
     @abstractmethod
@@ -67,7 +67,7 @@ class Format(ABC):
         """About how much room so many tokens and documents take."""
 
     def objection(self, plan: Plan) -> str | None:
-        """Why this format's trainer would misread or reject such an output."""
+        """Why this format's trainer would misread or reject such an output, or None if it would not."""
         return None
 
     @abstractmethod
