@@ -20,11 +20,10 @@ class Bucket(NamedTuple):
     documents: int
     tokens: int
 
-    def order(self, work: Work) -> tuple[Offsets, Offsets]:
-        """The documents' places among the blocks, and their offsets once sorted."""
+    def offsets(self, work: Work) -> Offsets:
         found = [work.documents(block) for block in self.blocks]
         order = np.concatenate([each.per_document[SHUFFLE_KEY] for each in found]).argsort()
-        return order, offsets_of(np.concatenate([each.lengths for each in found])[order])
+        return offsets_of(np.concatenate([each.lengths for each in found])[order])
 
 
 class Piece(NamedTuple):
@@ -41,7 +40,7 @@ class Piece(NamedTuple):
 
     def offsets(self, work: Work) -> Offsets:
         if isinstance(self.whole, Bucket):
-            return self.whole.order(work)[1][: self.last + 1]
+            return self.whole.offsets(work)[: self.last + 1]
         return work.documents(self.whole).offsets[: self.last + 1]
 
     def batches(self, work: Work) -> Iterable[Documents]:
@@ -49,8 +48,8 @@ class Piece(NamedTuple):
             # Each step maps the file anew, so that the pages of the last one leave this process's memory.
             block, ranges = self.whole, steps(self.offsets(work)[self.first :], MAPPED_TOKENS)
             return (work.documents(block)[self.first + first : self.first + last] for first, last in ranges)
-        order = self.whole.order(work)[0][self.first : self.last]
-        return Documents.join(map(work.documents, self.whole.blocks)).take_in_steps(order)
+        documents = Documents.join(map(work.documents, self.whole.blocks))
+        return documents.take_in_steps(documents.per_document[SHUFFLE_KEY].argsort()[self.first : self.last])
 
     def release(self, work: Work) -> None:
         """Remove a part's file, once this piece and all before it have been written elsewhere."""
