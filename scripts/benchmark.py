@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import calls, growth, jobs, models
+from bench import calls, growth, jobs, models, scaling
 from bench.measuring import Bench
 
 SECTIONS = {
@@ -28,7 +28,8 @@ SECTIONS = {
     "start": jobs.start_up,
     "growth": growth.growth,
     "estimates": growth.dry_run,
-    "driver": jobs.million_tasks,
+    "workers": scaling.many_workers,
+    "driver": scaling.million_tasks,
     "ray": jobs.ray,
 }
 

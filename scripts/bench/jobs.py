@@ -4,7 +4,6 @@ import itertools
 import os
 import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -175,13 +174,3 @@ def ray(bench):
             seconds = bench.medians({"ray": bench.run(many, f"ray={cluster.address}"), "local": bench.run(many)})
         what = f"on Ray, {times * inputs.text_bytes(*bench.corpus) / 1e9:.1f} GB"
         bench.report(what, seconds["ray"], "local workers", seconds["local"])
-
-
-def million_tasks(bench):
-    script = Path(__file__).with_name("simulation.py")
-    measure = bench.process(sys.executable, script, bench.scratch / "simulated", output=bench.scratch / "simulated")
-    seconds = []
-    memory = peak_memory(lambda: seconds.append(measure()))
-    bench.note(
-        "the driver on 100,000 files, a million tasks", f"{1e6 / seconds[0]:,.0f} tasks/s, {memory / 1e6:.0f} MB"
-    )

@@ -1,10 +1,11 @@
-"""The real driver on a plan of 100,000 files and a million tasks, with an executor that only pretends.
+"""The real driver on a plan with ten tasks for each file, with an executor that only pretends.
 
-python simulation.py OUTPUT
+python simulation.py OUTPUT FILES
 """
 
 import pickle
 import sys
+import time
 from concurrent.futures import Future
 
 from pretok.config import check_config
@@ -20,10 +21,11 @@ from pretok.pipeline.work.names import Part
 from pretok.pipeline.work.pieces import Piece
 from pretok.pipeline.work.receipts import Fate, Receipt
 from pretok.shards.manifest import Input, InputFile, Shard, Stored
+from pretok.sources import tasks
 from pretok.sources.tasks import LARGEST
 from pretok.tokenizer.loading import load_tokenizer
 
-FILES, TASKS_EACH, DOCUMENTS, LENGTH = 100_000, 10, 15_000, 1000  # 15 trillion tokens
+FILES, TASKS_EACH, DOCUMENTS, LENGTH = int(sys.argv[2]), 10, 15_000, 1000  # 100,000 files make 15 trillion tokens.
 
 
 class Pretending(Executor):
@@ -54,6 +56,7 @@ class Pretending(Executor):
 if __name__ == "__main__":
     import numpy as np
 
+    tasks.SMALLEST_REMOTE = LARGEST
     offsets = np.arange(DOCUMENTS + 1) * LENGTH
     Piece.offsets = lambda *_: offsets
     config = check_config({"input": "corpus", "tokenizer": "gpt2", "output": sys.argv[1]})
@@ -65,5 +68,7 @@ if __name__ == "__main__":
     ]
     output, work = folders(config)
     job = TextJob(config, plan, output, work, list(config.input), tokenizer)
+    start = time.perf_counter()
     manifest, _ = execute(job, files_of(plan), Pretending(), overwrite=False)
     assert manifest.counts["read"] >= FILES * TASKS_EACH * DOCUMENTS
+    print((time.perf_counter() - start) / (FILES * TASKS_EACH))  # seconds for each task

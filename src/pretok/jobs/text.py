@@ -20,8 +20,8 @@ from pretok.pipeline.output import ownership
 from pretok.pipeline.output.replacing import staged_plan
 from pretok.pipeline.work.receipts import Fate
 from pretok.shards.manifest import SPLITS, Input, Manifest
+from pretok.sources import reading
 from pretok.sources.files import Extent, File, Records
-from pretok.sources.reading import read
 from pretok.tokenizer.api import Tokenizer
 from pretok.tokenizer.backends import Unencodable
 from pretok.tokenizer.chat.encoder import USUAL_ROLES, ChatEncoder
@@ -69,11 +69,13 @@ class TextJob(Job):
         return bool(self.tokenizer.definition) and not self.config.chat
 
     def preload(self) -> None:
+        reading.warm_up()
         self.tokenizer.encode_texts([])
 
     def warm_up(self) -> None:
         """Compile, build tables and check the chat format once, before any worker needs them."""
-        self.tokenizer.encode("", allowed_special=self.config.allowed_special or ())
+        self.preload()
+        _ = self.allowed
         for role in sorted(self.chat.trained_roles.difference(USUAL_ROLES)) if self.chat else ():
             log.warning(
                 "chat.train_on: %r is no usual role; unless the data has it, %s", role, suggest(role, USUAL_ROLES)
@@ -88,7 +90,7 @@ class TextJob(Job):
             manifest.inputs = [Input(only.source, only.commit, only.files[:files_read])]
 
     def read(self, extent: Extent) -> Iterator[Records]:
-        return read(extent, self.sources[extent.file.source], self.plan.loss_mask)
+        return reading.read(extent, self.sources[extent.file.source], self.plan.loss_mask)
 
     def encode(self, batch: Records) -> EncodedRecords:
         fates = np.full(len(batch.values), Fate.EMPTY, np.uint16)

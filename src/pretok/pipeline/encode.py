@@ -31,7 +31,7 @@ PART_BYTES = 32 << 20
 RECORD_BYTES = 32  # what a record weighs beside its text
 SKIPPED_AT_ONCE = 4096
 MOST_THREADS = 4  # that encode for one task; a reader can feed no more
-THREADS_AFTER_BYTES = 12 << 20  # A shorter task is over before another thread's cache is warm.
+THREADS_AFTER_BYTES = 40 << 20  # A shorter task is over before another thread's cache is warm.
 PROGRESS_SECONDS = 0.4
 
 
