@@ -15,6 +15,8 @@ SECTIONS = {
     "corpora": jobs.corpora,
     "presets": jobs.presets,
     "inputs": jobs.file_types,
+    "zstd": jobs.compressed_json,
+    "single": jobs.single_files,
     "small": jobs.small_things,
     "outputs": jobs.outputs,
     "model-batches": models.batches,

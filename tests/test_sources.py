@@ -204,6 +204,11 @@ def test_the_limit_on_a_document(make, monkeypatch):
         run(make("word " * 200_000), on_error="skip")
 
 
+def test_markers_in_a_text_file_may_be_allowed():
+    run(write("a.txt", "a\n<|endoftext|>\nb"), allowed_special="all")
+    assert decoded() == ["a\n\nb"]
+
+
 def test_dataset_objects():
     dataset = datasets.Dataset(TABLE).shuffle(seed=1)
     iterable = dataset.to_iterable_dataset(3).map(lambda row: {"body": row["text"].upper()})
@@ -240,6 +245,14 @@ def test_a_record_is_a_line_even_where_the_counts_agree(in_process):
         ("a.txt", "End with <|endoftext|>\n<s>x</s>\n<s>y</s>", {}, ["End with <|endoftext|>\n<s>x</s>\n<s>y</s>"]),
         ("a.txt", "a\n<|endoftext|>\nb", {"separator": "<|endoftext|>"}, ["a\n", "\nb"]),
         ("a.txt", "a\n<|endoftext|>\nb", {"separator": "\\0"}, ["a\n<|endoftext|>\nb"]),
+        (
+            "a.txt",
+            "Add '<eos>', as the <eos> token ends it.\n<eos>\n",
+            {},
+            ["Add '<eos>', as the <eos> token ends it.\n<eos>\n"],
+        ),
+        ("a.txt", "<s>\n<w>a</w>\n</s>\n<s>\n</s>\n", {}, ["<s>\n<w>a</w>\n</s>\n<s>\n</s>\n"]),
+        ("a.csv", "My export\n\ntext\na\nb\n", {}, ["a", "b"]),
         ("a.txt", "PAR1 BZh9 PK ustar", {}, ["PAR1 BZh9 PK ustar"]),
         ("a.csv", ",kind,text\n0,image,foo\n1,text,bar\n", {}, ["foo", "bar"]),
         ("a.csv", '"first\nname",text\na,b\n', {}, ["b"]),
@@ -268,6 +281,12 @@ def test_files_as_people_write_them(name, data, keys, expected):
         ("a.jsonl", gzip.compress(jsonl("ab")), {}, "is compressed"),
         ("a.txt", "a\r\n<|endoftext|>\r\nb", {}, "line 2: .* set `separator` to '<.endoftext.>'"),
         ("a.txt", "a.<|end_of_text|>\nb.<|end_of_text|>", {}, "line 2: .* `separator`"),
+        ("a.txt", "<|endoftext|>One.\n<|endoftext|>Two.\n", {}, "line 2: .* `separator`"),
+        ("a.txt", "One.<|endoftext|>Two. <|endoftext|> Three.", {}, "line 1: .* `separator`"),
+        ("a.txt", "a\n\nb\n<|endoftext|>\nc", {"separator": "\n\n"}, "line 4: .* `separator`"),
+        ("a.txt", "a\n<|endoftext|>\nc", {"separator": "\n"}, "line 2: .* `separator`"),
+        ("a.csv", "kind,body,\nimage,,\ntext,foo,x\ntext,bar,y\n", {}, "no field 'text'"),
+        pytest.param("a.json", json.dumps({"data": ["a"] * 500_000}), {}, "its fields: 'data'", id="one object"),
         ("a.txt", "a\n </s>\nb", {}, "line 2: </s> seems to divide"),
         ("a.txt", "some text".encode("utf-16-le"), {}, "utf-16-le, not UTF-8"),
         ("a.csv", ",kind,body\n0,image,foo\n1,text,bar\n", {}, "no field 'text' .its fields: '', 'kind', 'body'"),

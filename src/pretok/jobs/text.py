@@ -90,7 +90,7 @@ class TextJob(Job):
             manifest.inputs = [Input(only.source, only.commit, only.files[:files_read])]
 
     def read(self, extent: Extent) -> Iterator[Records]:
-        return reading.read(extent, self.sources[extent.file.source], self.plan.loss_mask)
+        return reading.read(extent, self.sources[extent.file.source], self.plan.loss_mask, bool(self.allowed))
 
     def encode(self, batch: Records) -> EncodedRecords:
         fates = np.full(len(batch.values), Fate.EMPTY, np.uint16)

@@ -74,7 +74,7 @@ def _reference_sample(manifest: Manifest) -> Iterator[tuple[str, list[int]]]:
                 value,
             )
             for extent in task.extents
-            for batch in read(extent, sources[extent.file.source], manifest.loss_mask)
+            for batch in read(extent, sources[extent.file.source], manifest.loss_mask, has_special_tokens=True)
             for place, value in zip(batch.places, batch.values, strict=False)
         )
         try:

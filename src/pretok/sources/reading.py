@@ -39,13 +39,15 @@ def warm_up() -> None:
     _ = KERNELS.entries
 
 
-def read(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
+def read(extent: Extent, source: Source, chat: bool, has_special_tokens: bool = False) -> Iterator[Records]:
     """An extent's records. Every text is valid UTF-8 and within the limit."""
     file = extent.file
     if chat and file.type in ("text", "csv", "tsv"):
         raise BadFile(f"a {file.type} file cannot hold conversations; use JSON Lines or Parquet")
     try:
         for batch in READERS[file.type](extent, source, chat):
+            if file.type == "text" and not has_special_tokens:
+                plain_text.check_undivided(batch, source.separator)
             yield from [batch] if chat or _is_sound(batch.values, file.type) else _checked(batch, file.type)
     except (PretokError, MemoryError):
         raise

@@ -121,6 +121,8 @@ def _line_readers(field: str, chat: bool) -> tuple[Any, Callable[[Any], Any], Ca
             return value_of(decoder.decode(line))
         except (ValueError, RecursionError):
             pass  # Python's json takes NaN and lone surrogates, as it writes them, and explains the rest.
+        if len(line) > BATCH_BYTES and (names := _keys_of(line)) and not {field, field.split(".")[0]} & set(names):
+            raise ValueError(no_field(field, names))  # Parsing all of it would take ten times its size.
         try:
             return field_of(json.loads(line.decode().lstrip("\ufeff")), field, chat)
         except UnicodeDecodeError as error:
@@ -134,6 +136,13 @@ def _line_readers(field: str, chat: bool) -> tuple[Any, Callable[[Any], Any], Ca
             raise ValueError(f"invalid JSON ({error.msg}, column {error.colno}); {hint}") from None
 
     return decoder, value_of, lenient
+
+
+def _keys_of(line: bytes) -> list[str]:
+    try:
+        return list(msgspec.json.decode(line, type=dict[str, msgspec.Raw]))
+    except (ValueError, RecursionError):
+        return []
 
 
 def read_json(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:

@@ -13,11 +13,11 @@ from pretok.sources.files import BadFile, Extent, Records, too_large
 from pretok.sources.streams import TextStream, split_records
 
 LINE_ENDS = b"\r\n"
-# How tokenizers spell the border between documents, at the end of a line.
+# How tokenizers spell the border between documents.
 MARKER = re.compile(
-    r"(<(?:\|(?:(?:end|start|begin)_?of_?(?:text|document)|eo[dst]|eot_id)\||｜end▁of▁sentence｜|/s|eo[ds]|EO[DS])>)"
-    r"[ \t]*(?![^\r\n])".encode()
+    r"<(?:\|(?:(?:end|start|begin)_?of_?(?:text|document)|eo[dst]|eot_id)\||｜end▁of▁sentence｜|/s|eo[ds]|EO[DS])>".encode()
 )
+MENTION = re.compile(rb"""(?:[\w,:=] |["'`(\[=])\Z""")  # what stands before a marker that the text only speaks of
 
 
 def read_text(extent: Extent, source: Source, _: bool) -> Iterator[Records]:
@@ -29,27 +29,38 @@ def _whole(extent: Extent, source: Source) -> Iterator[Records]:
     for block in TextStream(extent, source.encoding):
         text += block
         if len(text) > files.MAX_DOCUMENT_BYTES:
-            _check_undivided(text)
             raise too_large(1)
-    _check_undivided(text)
     yield Records(Texts(np.frombuffer(text, np.uint8), np.array([0, len(text)])), [1], 1, extent.size, "line")
 
 
-def _check_undivided(text: bytearray) -> None:
-    """Refuse a text in which a marker has a line to itself, or ends several. One within a line is ordinary text."""
-    if b"<" not in text:  # much faster than the search
+def check_undivided(batch: Records, separator: str | None) -> None:
+    """Refuse text whose documents seem to be divided by a marker, unless the separator says otherwise.
+
+    That is so if a marker has a line to itself or, in a file that is one document, stands there several times.
+    """
+    if separator and separator.strip("\r\n"):
         return
-    seen = set()
-    for found in MARKER.finditer(text):
-        marker, start = found[1].decode(), found.start()
-        alone = text[max(start - 80, 0) : start].rstrip(b" \t")[-1:] in LINE_ENDS
-        if (alone and text.strip() != found[1]) or marker in seen:
-            raise BadFile(
-                f"{marker} seems to divide documents; to divide them there, set `separator` to '{marker}',"
-                " or to keep the file whole, set it to something that the file lacks, such as '\\0'",
-                text.count(b"\n", 0, start) + 1,
+    texts, seen = batch.values, set()
+    for found in MARKER.finditer(data := texts.bytes().data):
+        marker, at = found[0].decode(), found.start()
+        row = int(texts.offsets.searchsorted(texts.offsets[0] + at, "right")) - 1
+        start, stop = texts.offsets[row : row + 2] - texts.offsets[0]
+        before, after = bytes(data[max(start, at - 80) : at]), bytes(data[found.end() : stop][:80])
+        ends_line = after.lstrip(b" \t")[:1] in LINE_ENDS
+        is_last = not separator and not after.strip() and stop - found.end() < 80
+        is_alone = ends_line and before.rstrip(b" \t")[-1:] in LINE_ENDS and not is_last
+        if is_alone and marker == "</s>" and re.search(rb"<s[ \r\n]|<s>\r?\n", data):
+            return  # It is XML.
+        if is_alone or (marker in seen and (ends_line or not MENTION.search(before))):
+            whole = (
+                "" if separator else ", or to keep the file whole, set it to something that it lacks, such as '\\0'"
             )
-        if marker != "</s>":  # which also ends lines of HTML
+            raise BadFile(
+                f"{marker} seems to divide documents; to divide them there, set `separator` to '{marker}'{whole}."
+                " To encode it as its token, set `allowed_special`",
+                batch.places[row] + bytes(data[start:at]).count(b"\n"),
+            )
+        if not separator and marker != "</s>" and (ends_line or not MENTION.search(before)):  # </s> is also HTML.
             seen.add(marker)
 
 
