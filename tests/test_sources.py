@@ -142,6 +142,16 @@ def test_skipping():
     ]
 
 
+def test_small_files_keep_their_names_and_lines():
+    for n in range(6):
+        write(f"in/{n}.jsonl", jsonl([f"{n}"] * n) + b"[]\n" * (n > 2) + jsonl(["a\ud800"]))
+    with pytest.raises(PretokError, match=r"3\.jsonl, line 4: the record is a list"):
+        run("in")
+    assert run("in", on_error="skip")["counts"]["repaired"] == 6
+    log = map(json.loads, Path("out/skipped.jsonl").read_bytes().splitlines())
+    assert [(entry["file"], entry["line"]) for entry in log] == [(f"in/{n}.jsonl", n + 1) for n in (3, 4, 5)]
+
+
 def cut(path, keep=lambda data: data[: len(data) // 2]):
     return write(path, keep(Path(path).read_bytes()))
 

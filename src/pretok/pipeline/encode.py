@@ -22,6 +22,7 @@ from pretok.pipeline.work.digests import PartDigest, flagged_lengths
 from pretok.pipeline.work.names import Part
 from pretok.pipeline.work.receipts import Problem, Receipt, Skipped, tally
 from pretok.sources.files import BadFile, Records
+from pretok.sources.joining import join_small
 from pretok.sources.reading import Unreachable
 from pretok.sources.tasks import Task
 
@@ -75,7 +76,6 @@ class _Portion(NamedTuple):
     """Some records, all of one part."""
 
     writer: "_PartWriter"
-    extent: int
     batch: Records
     content: Texts
     lengths: Offsets  # for the digest; encoding may find more bad records
@@ -85,24 +85,28 @@ class _Portion(NamedTuple):
 def parts(job: Job, task: Task, encoding: bool = True, may_retry: bool = False) -> Iterator[Receipt]:
     writers = (_PartWriter(job, Part(task.key, number), encoding) for number in itertools.count())
     waiting = deque([next(writers)])  # Reading may be a part ahead of writing.
-    problem = None
+    problem, index = None, 0
+
+    def batches() -> Iterator[tuple[int, Records]]:
+        nonlocal index
+        for index, extent in enumerate(task.extents):
+            yield from zip(itertools.repeat(index), job.read(extent))
 
     def portions() -> Iterator[_Portion]:
         """A part ends with the record that brings it to PART_BYTES, wherever the reader's batches end."""
         nonlocal problem
-        room, index = PART_BYTES, 0
+        room = PART_BYTES
         try:
-            for index, extent in enumerate(task.extents):
-                for batch in job.read(extent):
-                    content = batch.content()
-                    while content.size + RECORD_BYTES * len(content) >= room:
-                        rows = int((content.lengths + RECORD_BYTES).cumsum().searchsorted(room)) + 1
-                        (head, batch), first, content = batch.divide(rows), content[:rows], content[rows:]
-                        waiting.append(next(writers))
-                        yield _Portion(waiting[-2], index, head, first, flagged_lengths(head, first), True)
-                        room = PART_BYTES
-                    room -= content.size + RECORD_BYTES * len(content)
-                    yield _Portion(waiting[-1], index, batch, content, flagged_lengths(batch, content), False)
+            for batch in join_small(batches()):
+                content = batch.content()
+                while content.size + RECORD_BYTES * len(content) >= room:
+                    rows = int((content.lengths + RECORD_BYTES).cumsum().searchsorted(room)) + 1
+                    (head, batch), first, content = batch.divide(rows), content[:rows], content[rows:]
+                    waiting.append(next(writers))
+                    yield _Portion(waiting[-2], head, first, flagged_lengths(head, first), True)
+                    room = PART_BYTES
+                room -= content.size + RECORD_BYTES * len(content)
+                yield _Portion(waiting[-1], batch, content, flagged_lengths(batch, content), False)
         except BadFile as error:
             problem = Problem(index, str(error), error.place, error.unit)
         except Unreachable as error:
@@ -168,9 +172,9 @@ class _PartWriter:
     def add(self, portion: _Portion, encoded: EncodedRecords | None) -> None:
         batch, rows = portion.batch, len(portion.content)
         if encoded:
-            self._write(portion.extent, batch, encoded)
+            self._write(batch, encoded)
         elif batch.bad and self.job.config.on_error == "fail" and not self.saved:
-            self.failure = Problem(portion.extent, batch.bad[min(batch.bad)])
+            self.failure = Problem(batch.extents[min(batch.bad)], batch.bad[min(batch.bad)])
         if self.failure:  # The part ends before the bad record, and not wherever its batch does.
             rows = min(batch.bad)
         self.digest.add(portion.content[:rows], portion.lengths[:rows])
@@ -179,17 +183,17 @@ class _PartWriter:
             self.reported = time.monotonic()
             self.job.work.save(self.part.progress, (self.stored, self.tokens))
 
-    def _write(self, extent: int, batch: Records, encoded: EncodedRecords) -> None:
+    def _write(self, batch: Records, encoded: EncodedRecords) -> None:
         if batch.bad and self.job.config.on_error == "fail":
             row = min(batch.bad)
             # Where no record is good the config is wrong, and skipping would hide that.
             advice = "\nMend it, or set on_error=skip."
             cause = batch.bad[row] + (advice if encoded.splits or self.blocks or self.part.number else "")
-            self.failure = Problem(extent, cause, batch.places[row], batch.unit)
+            self.failure = Problem(batch.extents[row], cause, batch.places[row], batch.unit)
             # What precedes the record still counts: max_tokens may cut the input before it.
             encoded = self.job.encode(batch.before(row))
         elif batch.bad:
-            self._skip(extent, batch)
+            self._skip(batch)
         self.fates.append(encoded.fates)
         self.sizes.append(encoded.sizes)
         for split, documents in encoded.splits.items():
@@ -203,12 +207,14 @@ class _PartWriter:
             self.sinks[kind] = self.files.enter_context(self.job.work.create_part(self.part.file(kind)))
         return self.sinks[kind]
 
-    def _skip(self, extent: int, batch: Records) -> None:
-        for cause, alike in itertools.groupby(sorted(batch.bad), batch.bad.get):
+    def _skip(self, batch: Records) -> None:
+        for (extent, cause), alike in itertools.groupby(
+            sorted(batch.bad), lambda row: (batch.extents[row], batch.bad[row])
+        ):
             while rows := list(itertools.islice(alike, SKIPPED_AT_ONCE)):
                 places = [int(batch.places[row]) for row in rows]
                 in_part = [self.rows + row for row in rows]
-                skipped = Skipped(extent, str(cause), batch.unit, places, in_part)
+                skipped = Skipped(extent, cause, batch.unit, places, in_part)
                 self._sink(names.SKIPPED).write(msgspec.json.encode(skipped) + b"\n")
         batch.bad.clear()  # Readers hold on to a batch while they make the next.
 

@@ -59,6 +59,7 @@ class Records:
     unit: str = "row"
     bad: dict[int, str] = field(default_factory=dict)  # what is wrong, by index
     repaired: list[int] = field(default_factory=list)
+    extents: Sequence[int] = ()  # each record's extent within its task, from `join_small`
 
     def content(self) -> Texts:
         """Each record as bytes, for its weight and its digest."""
@@ -77,6 +78,7 @@ class Records:
                 self,
                 values=self.values[first:last],
                 places=self.places[first:last],
+                extents=self.extents[first:last],
                 end=end,
                 stored=self.stored * (last - first) / max(len(self.values), 1),
                 bad={index - first: cause for index, cause in self.bad.items() if first <= index < last},

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pretok.sources import files, signatures
-from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, local_stamp
+from pretok.sources.files import BadFile, Extent, File, local_stamp
 from pretok.sources.kernels import PADDING
 from pretok.sources.remote import open_remote
 from pretok.sources.stamps import check_unchanged
 
+BATCH_BYTES = files.BATCH_BYTES  # in a block
 REMOTE_READ = 8 << 20
 COMPRESSED_READ = 384 << 10
 
