@@ -151,8 +151,9 @@ class _Version(Struct):
 
 
 def to_json(value: Any) -> bytes:
-    # msgspec's own JSON refuses the lone surrogates that stand for a file name's undecodable bytes.
-    return json.dumps(msgspec.to_builtins(value), indent=1).encode() + b"\n"
+    # msgspec refuses the lone surrogates that stand for a file name's undecodable bytes, but indents far faster.
+    text = json.dumps(plain := msgspec.to_builtins(value))
+    return (json.dumps(plain, indent=1) if "\\ud" in text else msgspec.json.format(text, indent=1)).encode() + b"\n"
 
 
 def from_json(data: bytes, kind: type[Any]) -> Any:

@@ -94,8 +94,12 @@ def make_file(entry: Entry, source: Source, index: int) -> File:
 
 
 def _natural(entry: Entry) -> tuple[Any, ...]:
-    parts = (re.split(r"([0-9]+)", part) for part in entry.name.split("/"))
-    return [[int(word) if index % 2 else word for index, word in enumerate(part)] for part in parts], entry.name
+    return list(map(_words_and_numbers, entry.name.split("/"))), entry.name
+
+
+@functools.lru_cache(64)  # for the names of folders
+def _words_and_numbers(name: str) -> list[Any]:
+    return [int(word) if index % 2 else word for index, word in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def _data_among(entries: list[Entry], source: Source) -> Iterator[Entry]:

@@ -55,11 +55,12 @@ def _hidden(name: str) -> bool:
     return name.startswith(".") or name in TOOL_FOLDERS
 
 
-def local_entry(name: str, links: int = 0) -> Entry:
+def local_entry(name: str, links: int = 0, real_path: str | None = None) -> Entry:
     status = os.stat(name)
     if not stat.S_ISREG(status.st_mode):
         raise ConfigError(f"input: {name} is not a regular file; save a pipe's output to a file first")
-    return Entry(name, os.path.abspath(name), status.st_size, local_stamp(status), os.path.realpath(name), links)
+    real_path = real_path or os.path.realpath(name)
+    return Entry(name, os.path.abspath(name), status.st_size, local_stamp(status), real_path, links)
 
 
 def remote_entry(url: str, info: Mapping[str, Any]) -> Entry:
@@ -90,11 +91,15 @@ def list_local(path: str) -> Listing:
         if word == "**":
             queue.appendleft((name, rest, links))
             word, rest = "*", pattern
-        for child in sorted(fnmatch.filter(os.listdir(name or "."), word)):
-            if not _hidden(child) or _hidden(word):
-                child = os.path.normpath(os.path.join(name, child))
-                is_link = os.path.islink(child)  # Links wait, so that a folder is found by its own name first.
-                (queue.append if is_link else queue.appendleft)((child, rest, links + is_link))
+        children = {each.name: each for each in os.scandir(name or ".")}
+        for child in map(children.__getitem__, sorted(fnmatch.filter(children, word))):
+            if _hidden(child.name) and not _hidden(word):
+                continue
+            child_name, is_link = os.path.normpath(child.path), child.is_symlink()
+            if not rest and child.is_file(follow_symlinks=False):  # Finding a real path anew is slow.
+                entries[child_name] = local_entry(child_name, links, os.path.join(visit[0], child.name))
+            else:  # Links wait, so that a folder is found by its own name first.
+                (queue.append if is_link else queue.appendleft)((child_name, rest, links + is_link))
     if not entries and base != path:
         raise ConfigError(f"input: nothing matches {redact_missing(path)}")
     return Listing(list(entries.values()), "" if base == "." else base, holds_near(path))

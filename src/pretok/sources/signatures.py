@@ -48,11 +48,12 @@ SIGNATURES = {
     },
 }
 PATTERNS = {name: re.compile(start, re.DOTALL) for name, (start, _) in SIGNATURES.items()}
+ANY = re.compile(b"|".join(start for start, _ in SIGNATURES.values()), re.DOTALL)
 
 
 def check_head(head: bytes, expected: str | None) -> None:
     """Refuse a file that starts as something other than the expected type, compression or encoding."""
-    for name, pattern in PATTERNS.items():
+    for name, pattern in PATTERNS.items() if ANY.match(head) else ():
         if pattern.match(head) and not name.startswith(expected or "utf-8"):
             raise BadFile(f"the file is {SIGNATURES[name][1]}")
 
