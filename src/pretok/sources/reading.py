@@ -37,6 +37,9 @@ class Unreachable(PretokError):
 def warm_up() -> None:
     """Compile and load the readers' kernels once, before any worker needs them."""
     _ = KERNELS.entries
+    # glibc keeps freed memory up to twice the largest block that it has seen freed (mallopt(3)). Without
+    # this it hands back the pages of each batch, and takes a fault for each of them again in the next.
+    np.empty(16 << 20, np.uint8)
 
 
 def read(extent: Extent, source: Source, chat: bool, has_special_tokens: bool = False) -> Iterator[Records]:
