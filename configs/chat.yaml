@@ -1,8 +1,8 @@
-# Conversations with labels, for TRL, axolotl or transformers. Needs the llama extra.
+# Conversations in the model's own chat template, with labels for TRL, axolotl or transformers.
 input:
   dataset: HuggingFaceH4/ultrachat_200k
   split: train_sft
-tokenizer: llama3.1
+tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct
 output: out/chat
 format: arrow
 chat:

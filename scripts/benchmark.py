@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import calls, growth, jobs, models, scaling
+from bench import calls, chat, growth, jobs, models, scaling
 from bench.measuring import Bench
 
 SECTIONS = {
@@ -22,7 +22,8 @@ SECTIONS = {
     "model-batches": models.batches,
     "model-runs": models.runs,
     "model-loading": models.loading,
-    "chat": calls.chat,
+    "chat": chat.presets,
+    "templates": chat.templates,
     "batches": calls.batches,
     "strings": calls.strings,
     "reading": calls.reading,

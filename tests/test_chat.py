@@ -53,10 +53,11 @@ def test_pipeline(load, format):
     write("in.jsonl", jsonl([*given, None, []], "messages"))
     counts = chat("in.jsonl", format=format, shard_tokens=20_000, chat={"max_length": 250})["counts"]
     expected, corpus = [load("llama3.1").encode_chat(each, 250) for each in given], pretok.open("out")
-    assert documents() == [ids.tolist() for ids, _ in expected]
-    assert [corpus.loss_mask(n).tolist() for n in range(len(given))] == [mask.tolist() for _, mask in expected]
+    kept = [(ids.tolist(), mask.tolist()) for ids, mask in expected if mask.any()]
+    assert [(corpus[n].tolist(), corpus.loss_mask(n).tolist()) for n in range(len(corpus))] == kept
+    assert counts["trained_tokens"] == sum(sum(mask) for _, mask in kept)
     assert counts["truncated"] == sum(len(load("llama3.1").encode_chat(each)[0]) > 250 for each in given) > 0
-    assert (counts["untrained"], counts["empty"]) == (sum(not mask.any() for _, mask in expected), 2)
+    assert (counts["untrained"], counts["empty"]) == (len(given) - len(kept), 2)
     cli("verify", "out", "--source")
 
 
@@ -87,7 +88,7 @@ def test_parquet_and_sharegpt():
 @pytest.mark.parametrize(
     ("messages", "config", "message"),
     [
-        (HELLO, {"tokenizer": "gpt2"}, "gpt2 has no chat format"),
+        (HELLO, {"tokenizer": "gpt2"}, "gpt2 has no chat format or template"),
         (HELLO, {"format": "megatron"}, "cannot hold chat's loss mask"),
         (HELLO[:1], {}, "no token is trained"),
         (

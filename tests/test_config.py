@@ -231,7 +231,7 @@ def test_settings():
     assert (found["shard_tokens"], found["seed"], found["chat"]) == (10**8, None, ChatConfig())
     assert not found.keys() & {"workers", "output", "input"}
     assert settings(parse(BASE, "seed=3", "shuffle=true"))["seed"] == 3
-    assert shaping_keys(Source) == ["field", "type", "encoding", "separator", "quoted"]
+    assert shaping_keys(Source) == ["field", "messages", "type", "encoding", "separator", "quoted"]
 
 
 @pytest.mark.parametrize(

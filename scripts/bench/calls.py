@@ -3,7 +3,6 @@
 import itertools
 import random
 
-import msgspec
 import numpy as np
 import tiktoken
 
@@ -71,50 +70,6 @@ def strings(bench):
     bench.report("`encode`, 100 characters", seconds["encode"], "tiktoken", seconds["their encode"])
     bench.report(
         "`decode`, a long array", seconds["decode"], "tiktoken", seconds["their decode"], len(ids), "M tokens"
-    )
-
-
-def chat(bench):
-    table, tokenizer = inputs.conversations(bench), fresh("llama3")
-    paths = [inputs.write(bench.scratch / f"chat.{suffix}", table) for suffix in ("jsonl", "parquet")]
-    encode = tokenizer.backend.encoding.encode_ordinary
-
-    def plain(messages):
-        ids, mask = [128000], [0]
-        for message in messages:
-            turn = [
-                128006,
-                *encode(message["role"]),
-                128007,
-                *encode("\n\n"),
-                *encode(message["content"].strip()),
-                128009,
-            ]
-            ids += turn
-            mask += [message["role"] == "assistant"] * len(turn)
-        return np.array([*ids, 128001], np.uint32), np.array([*mask, 0], np.uint8)
-
-    def loop():
-        with open(paths[0], "rb") as lines:
-            return timed(each, lambda line: plain(msgspec.json.decode(line)["messages"]), lines)
-
-    some = table[:5000].column(0).to_pylist()
-    assert all(map(np.array_equal, plain(some[0]), tokenizer.encode_chat(some[0])))
-    contenders = {
-        path.suffix: bench.run(f"input={path}", "tokenizer=llama3", "chat=true", "workers=1") for path in paths
-    }
-    contenders |= {
-        "loop": loop,
-        "one": lambda: timed(each, fresh("llama3").encode_chat, some),
-        "plain": lambda: timed(each, plain, some),
-    }
-    seconds = bench.medians(contenders, min(3, bench.repeats))
-    for path in paths:
-        bench.report(
-            f"chat from `{path.suffix}`, one worker", seconds[path.suffix], "a tiktoken loop", seconds["loop"]
-        )
-    bench.report(
-        "`encode_chat`, six messages", seconds["one"] / len(some), "a tiktoken loop", seconds["plain"] / len(some)
     )
 
 

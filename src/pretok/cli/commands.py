@@ -130,7 +130,7 @@ def run(arguments: tuple[str, ...], overwrite: bool, is_dry: bool, quiet: bool) 
     from pretok.cli import reports
     from pretok.jobs.dry_run import dry_run
 
-    click.echo(reports.expectations(dry_run(config, overwrite, quiet)))
+    click.echo(reports.expectations(*dry_run(config, overwrite, quiet)))
 
 
 @commands.command(cls=_TakesKeys)

@@ -1,10 +1,13 @@
 """What the commands print. Whatever comes from a file or a user is escaped first."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
+import numpy as np
 
+from pretok.documents import LOSS_MASK, Documents
 from pretok.errors import printable
 from pretok.fs.folders import Folder, LocalFolder
 from pretok.shards import formats
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 
 COLOURS = (153, 223, 157, 218, 189, 229)  # pale backgrounds
 SHOWN_TOKENS = 500  # at each end of a long document
+SHOWN_CHARACTERS = 200
 NOTES = {
     "empty": "empty",
     "bad": f"bad (listed in {SKIPPED})",
@@ -25,6 +29,11 @@ NOTES = {
     "spells_special": "with a special token spelled out as text (see allowed_special)",
     "truncated": "truncated",
     "untrained": "with nothing to train on",
+    "reasoning_dropped": "with reasoning that the chat template drops",
+}
+CHAT_NOTES = {
+    "spells_special": "with a special token spelled out as text",
+    "untrained": "left out with nothing to train on",
 }
 
 
@@ -40,8 +49,13 @@ def _splits_and_records(manifest: Manifest, names: Iterable[str]) -> Iterator[st
         size = metric(split.bytes, "B")
         counts = map(plural, (split.documents, split.tokens, len(split.shards)), ("document", "token", "shard"))
         yield f"{printable(name)}: {', '.join(counts)}, {size}"
+    said = NOTES
+    if trained := manifest.counts.get("trained_tokens"):
+        share = trained / sum(split.tokens for split in manifest.splits.values())
+        yield f"{plural(trained, 'trained token')}, {share:.0%} of all"
+        said = NOTES | CHAT_NOTES
     notes = "".join(
-        f", {manifest.counts[name]:,} {note}" for name, note in NOTES.items() if manifest.counts.get(name)
+        f", {manifest.counts[name]:,} {note}" for name, note in said.items() if manifest.counts.get(name)
     )
     yield f"{plural(manifest.counts['read'], 'record')} read{notes}"
 
@@ -62,7 +76,7 @@ def summary(folder: Folder, manifest: Manifest, seconds: float | None) -> str:
     return "\n".join([outcome, *_splits_and_records(manifest, manifest.splits), *copying, usage])
 
 
-def expectations(estimate: "Estimate") -> str:
+def expectations(estimate: "Estimate", tokenizer: "Tokenizer") -> str:
     lines = [
         f"Dry run: nothing was written. From {metric(estimate.sampled_bytes, 'B')} of text, expect about:",
         f"tokens     {estimate.tokens:,.0f}",
@@ -72,7 +86,19 @@ def expectations(estimate: "Estimate") -> str:
         f"time       {duration(estimate.seconds)} with {plural(estimate.workers, 'worker')}",
     ]
     caution = [] if estimate.is_whole else ["Some input does not tell its size, so these may be far too low."]
+    if estimate.example and LOSS_MASK in estimate.example.per_token:
+        lines += ["", "The first conversation:", *_trained_parts(tokenizer, estimate.example)]
     return "\n".join(lines + caution)
+
+
+def _trained_parts(tokenizer: "Tokenizer", document: Documents) -> Iterator[str]:
+    """A line for each stretch of tokens that is trained, or masked. A long one is shown by its two ends."""
+    mask = document.per_token[LOSS_MASK]
+    for start, stop in itertools.pairwise([0, *np.flatnonzero(mask[1:] != mask[:-1]) + 1, len(mask)]):
+        text = shown(b"".join(tokenizer.decode_tokens(document.ids[start:stop])))
+        if len(text) > 3 * SHOWN_CHARACTERS:
+            text = f"{text[:SHOWN_CHARACTERS]} [...] {text[-SHOWN_CHARACTERS:]}"
+        yield click.style(f"trained  {text}", fg="green") if mask[start] else f"masked   {text}"
 
 
 def inspection(manifest: Manifest, facts: dict[str, Any]) -> str:

@@ -1,6 +1,8 @@
 """The kinds of value that keys take. Each check turns what was typed into its value, or refuses it."""
 
 import codecs
+import datetime
+import json
 import os
 import re
 import reprlib
@@ -105,6 +107,35 @@ def flag(value: Any, key: str) -> bool:
     if (truth := TRUTH.get(_word(value))) is None:
         raise wrong(key, "true or false", value)
     return truth
+
+
+@accepts({"type": "string", "format": "date"})
+def date(value: Any, key: str) -> str:
+    try:
+        return str(datetime.date.fromisoformat(_word(value)))
+    except ValueError:
+        raise wrong(key, "a date such as 2026-01-31", value) from None
+
+
+@accepts({"type": "object"})
+def variables(value: Any, key: str) -> dict[str, Any]:
+    """A config's scalars come as text, and to a template the text `false` is true. So they are read here."""
+
+    def typed(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return {str(name): typed(each) for name, each in item.items()}
+        if isinstance(item, list | tuple):
+            return list(map(typed, item))
+        if not isinstance(item, str | int | float | None):
+            raise wrong(key, "values that JSON can hold", item)
+        is_number = isinstance(item, str) and re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", item)
+        return json.loads(str(item)) if is_number else TRUTH.get(_word(item), item)
+
+    if not isinstance(value, Mapping):
+        raise wrong(key, "names and values, such as {enable_thinking: false}", value)
+    if taken := sorted(value.keys() & {"messages", "tools", "add_generation_prompt"}):
+        raise ConfigError(f"{key}: pretok itself gives {taken[0]!r} to the template; remove it")
+    return dict(typed(value))
 
 
 def count(least: int) -> Check[int]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
-from pretok.config import checks
+from pretok.config import checks, places
 from pretok.config.checks import TEXT, accepts, count, flag, identifier, items, list_of, one_of, text
 from pretok.config.sections import Shapes, key, keys_of, only, section, section_schema, shaping_keys
 from pretok.errors import ConfigError
@@ -15,6 +15,7 @@ from pretok.errors import ConfigError
 FORMATS = ("npy", "arrow", "raw", "megatron", "datatrove", "llmc")
 FILE_TYPES = ("parquet", "arrow", "jsonl", "json", "text", "csv", "tsv")
 AUTO: Final = "auto"  # max_run, when the tokenizer decides
+Wanted = str | tuple[str, ...]  # of a record: one field, or the several that `messages` takes
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,22 @@ class Source:
     field: str | None = key(
         text, "The field with the text. Dots reach nested fields.", shown="text, or messages for chat"
     )
+    messages: list[dict[str, str]] | None = key(
+        places.messages, 'For chat, in place of `field`: roles with their texts, as `{user: "{question}"}`.'
+    )
     type: str | None = key(one_of(*FILE_TYPES), f"One of {', '.join(FILE_TYPES)}.", shown="by the file's name")
     encoding: str | None = key(checks.encoding, "The encoding of a text, JSON or CSV file.", shown="utf-8")
     separator: str | None = key(checks.separator, "What divides a text file's documents, or a CSV file's cells.")
     quoted: bool | None = key(flag, "`false` if quotes are ordinary text in a CSV or TSV file.")
     rows: Any = None  # a Dataset or IterableDataset object
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return places.fields(self.messages) if self.messages else (str(self.field),)
+
+    @property
+    def wanted(self) -> Wanted:
+        return self.fields if self.messages else str(self.field)
 
 
 @accepts(TEXT, section_schema(Source))
@@ -51,13 +63,18 @@ def source(value: Any, name: str) -> Source:
         value = {"path": value}
     if is_dataset(value.get("dataset")):
         found = section(Source, {**value, "dataset": type(value["dataset"]).__name__}, name)
-        only(found, name, "dataset", ["field"])
+        only(found, name, "dataset", ["field", "messages"])
         return dataclasses.replace(found, rows=value["dataset"])
     found = section(Source, value, name)
     if found.path:
-        only(found, name, "path", ["field", "type", "split", "encoding", "separator", "quoted"])
+        only(found, name, "path", ["field", "messages", "type", "split", "encoding", "separator", "quoted"])
     elif found.dataset:
-        only(found, name, "dataset", ["field", "name", "split", "revision", "data_files", "encoding", "quoted"])
+        only(
+            found,
+            name,
+            "dataset",
+            ["field", "messages", "name", "split", "revision", "data_files", "encoding", "quoted"],
+        )
     else:
         raise ConfigError(f"{name}: a source needs a path or a dataset")
     return found
@@ -110,8 +127,18 @@ class ChatConfig:
     max_length: int | None = key(count(2), "Cut longer conversations to this many tokens.")
     headers: bool = key(flag, "Whether each message starts with its role.", True)
     train_on: tuple[str, ...] = key(
-        checks.roles, "The roles whose messages are trained.", ("assistant",), shown="assistant"
+        checks.roles,
+        "The roles whose messages are trained, or `last` for the assistant's last message.",
+        ("assistant",),
+        shown="assistant",
     )
+    template: str | None = key(
+        checks.path, "A Jinja file, or a folder or Hub id that has a chat template.", shown="the tokenizer's own"
+    )
+    variables: dict[str, Any] | None = key(
+        checks.variables, "Given to the template, as `{enable_thinking: false}`."
+    )
+    date: str | None = key(checks.date, "The date that the template sees.", shown="the day that the run began")
 
 
 @accepts(flag.schema, section_schema(ChatConfig))
@@ -209,5 +236,10 @@ def check_config(given: Any) -> Config:
     if config.chat and config.allowed_special:
         raise ConfigError("allowed_special does not go with chat: a message's content always stays text")
     field = "messages" if config.chat else "text"
-    filled = tuple(dataclasses.replace(source, field=source.field or field) for source in config.input)
+    for source in config.input:
+        if source.messages and (source.field or not config.chat):
+            raise ConfigError("input: `messages` takes the place of `field`, and needs `chat: true`")
+    filled = tuple(
+        each if each.messages else dataclasses.replace(each, field=each.field or field) for each in config.input
+    )
     return dataclasses.replace(config, input=filled)

@@ -6,9 +6,12 @@ from collections import Counter
 from typing import NamedTuple
 
 from pretok.config import usable_cpus
+from pretok.documents import Documents
 from pretok.errors import PretokError
 from pretok.pipeline.job import EncodedRecords, Job
+from pretok.pipeline.ledger import NOTHING_TRAINED
 from pretok.pipeline.trial import first_bad, sample
+from pretok.pipeline.work.receipts import Fate
 from pretok.shards import formats
 from pretok.sources.files import File
 from pretok.sources.tasks import plan_tasks
@@ -29,6 +32,7 @@ class Estimate(NamedTuple):
     seconds: float
     workers: int
     is_whole: bool  # False if some input does not tell its size
+    example: Documents | None  # the first one
 
 
 def estimate(job: Job, files: list[File]) -> Estimate:
@@ -42,17 +46,18 @@ def estimate(job: Job, files: list[File]) -> Estimate:
     )
     strata = [[extent for extent, _ in group] for _, group in keyed]
     whole: Counter[str] = Counter()
-    sampled = covered = taken = 0
-    has_begun = False
+    sampled = covered = taken = untrained = 0
+    example = None
     for stratum in strata:
         found: Counter[str] = Counter()
         start, stored = time.perf_counter(), 0.0
         for extent, batch, encoded in sample(job, stratum):
-            if encoded.splits and not has_begun:
-                has_begun = True
+            if encoded.splits and not example:
+                example = next(iter(encoded.splits.values()))[:1]
                 _check_first_document(encoded, config.max_tokens)
             found.update(text=int(encoded.sizes.sum()), documents=sum(map(len, encoded.splits.values())))
             found.update(tokens=sum(len(documents.ids) for documents in encoded.splits.values()))
+            untrained += bool((encoded.fates & int(Fate.UNTRAINED)).any())
             stored += batch.stored
             beyond_cut = config.max_tokens and whole["tokens"] + found["tokens"] > config.max_tokens
             if batch.bad and config.on_error == "fail" and not beyond_cut:
@@ -69,7 +74,7 @@ def estimate(job: Job, files: list[File]) -> Estimate:
         if config.max_tokens and whole["tokens"] * (1 - config.validation) > config.max_tokens:
             break
     if not sampled:
-        raise PretokError("no tokens: every record in the sample is empty or bad")
+        raise PretokError(NOTHING_TRAINED if untrained else "no tokens: every record in the sample is empty or bad")
     scale = taken / max(covered, 1)
     if config.max_tokens and whole["tokens"]:
         scale = min(scale, config.max_tokens / (1 - config.validation) / whole["tokens"])
@@ -82,7 +87,7 @@ def estimate(job: Job, files: list[File]) -> Estimate:
     in_flight = disk if config.shuffle else min(disk, (workers + 1) * disk / max(shards, 1))
     seconds = whole["microseconds"] / 1e6 * scale * WRITING ** (1 + config.shuffle) / workers
     known = not any(file.type in ("iterable", "streamed") or (file.is_remote and not file.size) for file in files)
-    return Estimate(sampled, documents, tokens, shards, disk, disk + in_flight, seconds, workers, known)
+    return Estimate(sampled, documents, tokens, shards, disk, disk + in_flight, seconds, workers, known, example)
 
 
 def _check_first_document(encoded: EncodedRecords, max_tokens: int | None) -> None:

@@ -11,11 +11,12 @@ from pretok.sources.discovery import find_files
 from pretok.sources.files import File
 from pretok.sources.hub import resolve_dataset
 from pretok.tokenizer.api import Tokenizer
+from pretok.tokenizer.chat.template import Template
 from pretok.tokenizer.loading import load_tokenizer
 from pretok.urls import redact
 
 
-def describe_tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
+def describe_tokenizer(tokenizer: Tokenizer, template: Template | None) -> dict[str, Any]:
     return {
         "name": tokenizer.name,
         "config": given_keys(tokenizer.config),
@@ -24,6 +25,7 @@ def describe_tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
         "eos_id": tokenizer.eos_id,
         "adds_bos": tokenizer.rules.adds_bos,
         **tokenizer.identity(),
+        **(template.identity() if template else {}),
     }
 
 
@@ -42,6 +44,8 @@ def markers(config: Config, tokenizer: dict[str, Any]) -> tuple[int | None, int 
     bos, eos = adds_bos, True
     if formats.BY_NAME[config.format].delimiter_first:
         before, bos, eos = before if adds_bos else after, True, False
+    if "chat_template_sha256" in tokenizer:  # A template writes its own markers.
+        bos = eos = False
     bos, eos = bos if config.bos is None else config.bos, eos if config.eos is None else config.eos
     for key, wanted, id_ in (("eos", eos, after), ("bos", bos, before)):
         if wanted and id_ is None:

@@ -16,7 +16,7 @@ from pretok.documents import Documents, Texts
 from pretok.errors import PretokError, printable, suggest
 from pretok.jobs.planning import describe_tokenizer, make_plan, resolve_inputs
 from pretok.pipeline.job import EncodedRecords, Job
-from pretok.pipeline.output import ownership
+from pretok.pipeline.output import changes, ownership
 from pretok.pipeline.output.replacing import staged_plan
 from pretok.pipeline.work.receipts import Fate
 from pretok.shards.manifest import SPLITS, Input, Manifest
@@ -25,6 +25,7 @@ from pretok.sources.files import Extent, File, Records
 from pretok.tokenizer.api import Tokenizer
 from pretok.tokenizer.backends import Unencodable
 from pretok.tokenizer.chat.encoder import USUAL_ROLES, ChatEncoder
+from pretok.tokenizer.chat.template import Template
 from pretok.tokenizer.loading import load_tokenizer
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ NOTED = np.array([0, Fate.SLICED, Fate.SPELLS_SPECIAL, Fate.SLICED | Fate.SPELLS
 class TextJob(Job):
     sources: list[Source]
     tokenizer: Tokenizer
+    template: Template | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An iterable dataset stays in the driver: it may not pickle, and no worker reads it."""
@@ -53,12 +55,13 @@ class TextJob(Job):
             self.work,
             sources,
             self.tokenizer,
+            self.template,
         )
 
     @functools.cached_property
-    def chat(self) -> ChatEncoder | None:
-        options = self.config.chat
-        return None if options is None else ChatEncoder(self.tokenizer, options, self.plan.bos_id, self.plan.eos_id)
+    def chat(self) -> ChatEncoder[Any] | None:
+        options, plan = self.config.chat, self.plan
+        return self.tokenizer.chat_encoder(options, self.template, plan.bos_id, plan.eos_id) if options else None
 
     @functools.cached_property
     def allowed(self) -> frozenset[int]:
@@ -76,6 +79,8 @@ class TextJob(Job):
         """Compile, build tables and check the chat format once, before any worker needs them."""
         self.preload()
         _ = self.allowed
+        if self.template:
+            _ = self.tokenizer.token_texts
         for role in sorted(self.chat.trained_roles.difference(USUAL_ROLES)) if self.chat else ():
             log.warning(
                 "chat.train_on: %r is no usual role; unless the data has it, %s", role, suggest(role, USUAL_ROLES)
@@ -95,7 +100,10 @@ class TextJob(Job):
     def encode(self, batch: Records) -> EncodedRecords:
         fates = np.full(len(batch.values), Fate.EMPTY, np.uint16)
         sizes = np.zeros(len(fates), np.uint32)
-        rows, documents, texts, facts = self._conversations(batch) if self.chat else self._texts(batch)
+        trained = np.zeros(len(fates), np.uint32) if self.chat else None
+        rows, documents, texts, facts = (
+            self._texts(batch) if trained is None else self._conversations(batch, trained)
+        )
         sizes[rows] = texts.lengths
         held_out = self._held_out(texts)
         fates[rows] = np.where(held_out, Fate.VALIDATION, Fate.TRAIN) | facts
@@ -103,6 +111,9 @@ class TextJob(Job):
         fates[list(batch.bad)] = Fate.BAD
         if not (kept := documents.lengths > 0).all():  # A normalizer left nothing, and there are no markers.
             fates[rows[~kept]] = Fate.EMPTY
+        if trained is not None:
+            kept = trained[rows] > 0
+            fates[rows[~kept]], sizes[rows[~kept]] = Fate.UNTRAINED | facts[~kept], 0
         documents = documents.astype(self.plan.dtype)
         chosen = zip(SPLITS, (kept & ~held_out, kept & held_out), strict=True)
         splits = {
@@ -110,7 +121,7 @@ class TextJob(Job):
             for name, mask in chosen
             if mask.any()
         }
-        return EncodedRecords(splits, fates, sizes)
+        return EncodedRecords(splits, fates, sizes, trained)
 
     def _texts(self, batch: Records) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
         """The rows that have text, and for each its ids, its text and its further fate."""
@@ -129,18 +140,15 @@ class TextJob(Job):
             return self._texts(batch)
         return rows, documents, texts, NOTED[notes]
 
-    def _conversations(self, batch: Records) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
+    def _conversations(
+        self, batch: Records, trained: NDArray[np.uint32]
+    ) -> tuple[NDArray[Any], Documents, Texts, NDArray[Any]]:
+        """Like `_texts`. It also fills in how many tokens of each record are trained."""
         assert self.chat
-        conversations = {}
-        for row, messages in enumerate(batch.values):
-            try:
-                if messages is not None and (turns := self.chat.parse(messages)):
-                    conversations[row] = turns
-            except ValueError as error:
-                batch.bad[row] = str(error)
-        chat = self.chat.encode(list(conversations.values()))
-        facts = NOTED[chat.notes] | chat.truncated * int(Fate.TRUNCATED) | chat.untrained * int(Fate.UNTRAINED)
-        return np.array(list(conversations), np.int64), chat.documents, chat.texts, facts
+        chat = self.chat.encode(batch.values, batch.bad)
+        trained[chat.rows] = chat.trained
+        facts = chat.truncated * int(Fate.TRUNCATED) | chat.drops_reasoning * int(Fate.REASONING_DROPPED)
+        return chat.rows, chat.documents, chat.texts, NOTED[chat.notes] | facts
 
     def _held_out(self, texts: Texts) -> NDArray[np.bool_]:
         if not self.config.validation:
@@ -153,7 +161,8 @@ def prepare(config: Config, overwrite: bool) -> tuple[TextJob, list[File]]:
     """Check and pin everything, writing nothing."""
 
     tokenizer = load_tokenizer(config.tokenizer, config.max_run)
-    plan = make_plan(config, describe_tokenizer(tokenizer))
+    template = tokenizer.chat_template(config.chat) if config.chat else None
+    plan = make_plan(config, describe_tokenizer(tokenizer, template))
     output, work = ownership.folders(config)
     try:
         ownership.check_is_ours(output)
@@ -162,7 +171,11 @@ def prepare(config: Config, overwrite: bool) -> tuple[TextJob, list[File]]:
         raise PretokError(f"cannot read {output}: {error.strerror}") from None
     pinned = [source for each in earlier if each for source in each.inputs]
     sources, files, plan.inputs = resolve_inputs(config.input, pinned)
-    job = TextJob(config, plan, output, work, sources, tokenizer)
+    begun = next(filter(None, earlier), plan)
+    if template and template.date and not changes.in_settings(begun, plan):
+        template = template._replace(date=begun.tokenizer["chat_date"])
+        plan.tokenizer |= template.identity()
+    job = TextJob(config, plan, output, work, sources, tokenizer, template)
     names = {id_: f"{printable(name)} ({id_})" for name, id_ in tokenizer.special_tokens.items()}
     bos, eos = ("none" if id_ is None else names[id_] for id_ in (plan.bos_id, plan.eos_id))
     log.info("Tokenizer %s; bos: %s; eos: %s", printable(tokenizer.name), bos, eos)

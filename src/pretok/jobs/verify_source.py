@@ -17,6 +17,7 @@ from pretok.shards.corpus import Corpus
 from pretok.shards.manifest import Manifest
 from pretok.sources.reading import read
 from pretok.sources.tasks import plan_tasks
+from pretok.tokenizer.api import Tokenizer
 from pretok.tokenizer.backends import Unencodable
 from pretok.tokenizer.chat.encoder import ChatEncoder
 
@@ -40,6 +41,16 @@ def source_problems(folder: Folder, manifest: Manifest) -> tuple[int, list[str]]
     return sampled, [f"{place}: no shard holds this document's reference ids" for place in wanted.values()]
 
 
+def _chat_encoder(manifest: Manifest, tokenizer: Tokenizer) -> ChatEncoder[Any]:
+    recorded = manifest.tokenizer
+    options = keys.chat((manifest.settings["chat"] or {}) | {"date": recorded.get("chat_date")}, "chat")
+    assert options
+    template = tokenizer.chat_template(options)
+    if template and not template.identity().items() <= recorded.items():
+        raise PretokError("the chat template is no longer the one that the output was made with")
+    return tokenizer.chat_encoder(options, template, manifest.bos_id, manifest.eos_id)
+
+
 def _reference_sample(manifest: Manifest) -> Iterator[tuple[str, list[int]]]:
     if any(file.type in ("dataset", "iterable") for each in manifest.inputs for file in each.files):
         raise PretokError("the input was a Python object, which --source cannot read again")
@@ -52,8 +63,7 @@ def _reference_sample(manifest: Manifest) -> Iterator[tuple[str, list[int]]]:
             f"{error}\n--source reads the input by the paths of the run, from its working directory."
         ) from None
     tokenizer = tokenizer_of(manifest)
-    options = keys.chat(manifest.settings["chat"] or False, "chat")
-    chat = ChatEncoder(tokenizer, options, manifest.bos_id, manifest.eos_id) if options else None
+    chat = _chat_encoder(manifest, tokenizer) if manifest.loss_mask else None
     before, after = ([] if marker is None else [marker] for marker in (manifest.bos_id, manifest.eos_id))
 
     def encode(value: Any) -> list[int]:

@@ -167,6 +167,7 @@ class _PartWriter:
         self.begun, self.reported = time.monotonic(), 0.0
         self.fates: list[Any] = [np.empty(0, np.uint16)]
         self.sizes: list[Any] = [np.empty(0, np.uint32)]
+        self.trained: list[Any] = [np.empty(0, np.uint32)]
         self.failure: Problem | None = None
 
     def add(self, portion: _Portion, encoded: EncodedRecords | None) -> None:
@@ -196,6 +197,8 @@ class _PartWriter:
             self._skip(batch)
         self.fates.append(encoded.fates)
         self.sizes.append(encoded.sizes)
+        if encoded.trained is not None:
+            self.trained.append(encoded.trained)
         for split, documents in encoded.splits.items():
             if split not in self.blocks:
                 self.blocks[split] = BlockWriter(self._sink(split), self.part.file(split), Schema.of(documents))
@@ -219,18 +222,19 @@ class _PartWriter:
         batch.bad.clear()  # Readers hold on to a batch while they make the next.
 
     def finish(self, last: bool) -> Receipt:
-        fates, sizes = np.concatenate(self.fates), np.concatenate(self.sizes)
+        fates, sizes, trained = map(np.concatenate, (self.fates, self.sizes, self.trained))
         receipt = Receipt(
             digest=str(self.digest),
             last=last,
             stored=self.stored,
             lines=self.lines,
             text_bytes=int(sizes.sum()),
+            trained_tokens=int(trained.sum()),
             fates=tally(fates),
             blocks={split: block.finish() for split, block in self.blocks.items()},
             checksums={kind: sink.checksum for kind, sink in self.sinks.items()},
             failure=self.failure,
-            rows=(fates.tobytes(), sizes.tobytes()) if self.job.config.max_tokens else None,
+            rows=(fates.tobytes(), sizes.tobytes(), trained.tobytes()) if self.job.config.max_tokens else None,
         )
         self.files.close()
         if self.reported:

@@ -22,6 +22,7 @@ class EncodedRecords(NamedTuple):
     splits: dict[str, Documents]
     fates: NDArray[np.uint16]  # of each record
     sizes: NDArray[Any]  # bytes of text in each record
+    trained: NDArray[np.uint32] | None = None  # tokens of each, where there is a loss mask
 
 
 @dataclass

@@ -18,6 +18,8 @@ from pretok.shards.manifest import SKIPPED, Stored
 from pretok.sources.tasks import Task
 from pretok.units import plural
 
+NOTHING_TRAINED = "no token is trained: check chat.train_on, chat.max_length and the messages' `masked`"
+
 
 class NothingToWrite(PretokError):
     """The input gave nothing to train on, so there is no work worth keeping."""
@@ -35,7 +37,7 @@ class Ledger:
     def __init__(self, job: Job, files: contextlib.ExitStack) -> None:
         self.job, self.files = job, files
         self.fates: Counter[int] = Counter()
-        self.text_bytes = self.files_read = 0
+        self.text_bytes = self.trained_tokens = self.files_read = 0
         self.budget = job.config.max_tokens
         self.is_cut = False
         self.digest = ""
@@ -53,16 +55,16 @@ class Ledger:
             self._source = source
         pieces = {split: Piece.of(block) for split, block in receipt.blocks.items()}
         fates, text_bytes, rows = receipt.fates, receipt.text_bytes, sum(receipt.fates.values())
+        trained_tokens = receipt.trained_tokens
         if self.budget is not None and "train" in pieces:
             self.is_cut = pieces["train"].tokens >= self.budget
             if self.is_cut:
                 assert receipt.rows
-                row_fates, sizes = (
-                    np.frombuffer(receipt.rows[0], np.uint16),
-                    np.frombuffer(receipt.rows[1], np.uint32),
-                )
+                row_fates = np.frombuffer(receipt.rows[0], np.uint16)
+                sizes, trained = (np.frombuffer(column, np.uint32) for column in receipt.rows[1:])
                 rows = self._rows_within_budget(pieces["train"], row_fates)
                 fates, text_bytes = tally(row_fates[:rows]), int(sizes[:rows].sum())
+                trained_tokens = int(trained[:rows].sum())
                 counts = {split: np.count_nonzero(row_fates[:rows] & int(Fate[split.upper()])) for split in pieces}
                 pieces = {
                     split: self._head(piece, int(counts[split])) for split, piece in pieces.items() if counts[split]
@@ -77,6 +79,7 @@ class Ledger:
             raise PretokError(self._describe(task, receipt.failure))
         self.fates.update(fates)
         self.text_bytes += text_bytes
+        self.trained_tokens += trained_tokens
         self.digest = chain(self.digest, receipt.digest)
         if receipt.last or self.is_cut:
             self.files_read += sum(extent.start == 0 for extent in task.extents)
@@ -116,7 +119,7 @@ class Ledger:
     def _end_source(self) -> None:
         """A source that has bad records and no good one has a wrong config."""
         before, now = self._before_source, self.counts()
-        if now["bad"] > before["bad"] and now["written"] == before["written"]:
+        if now["bad"] > before["bad"] and all(now[good] == before[good] for good in ("written", "untrained")):
             kind = PretokError if now["written"] else NothingToWrite
             raise kind(all_bad(now["bad"] - before["bad"], self._first_skipped))
         self._before_source, self._first_skipped = now, ""
@@ -131,7 +134,9 @@ class Ledger:
 
         named = {fate.name.lower(): having(fate) for fate in Fate if fate >= Fate.EMPTY}
         written = having(Fate.TRAIN | Fate.VALIDATION)
-        return {"read": self.fates.total(), "written": written, **named, "text_bytes": self.text_bytes}
+        sizes = {"text_bytes": self.text_bytes}
+        sizes |= {"trained_tokens": self.trained_tokens} if self.job.plan.loss_mask else {}
+        return {"read": self.fates.total(), "written": written, **named, **sizes}
 
     def finish(self) -> None:
         """Refuse an input that gave nothing to train on."""
@@ -139,9 +144,7 @@ class Ledger:
         if not counts["written"] and self.is_cut:
             raise NothingToWrite("no tokens: the first document is longer than max_tokens")
         self._end_source()
+        if not counts["written"] and counts["untrained"]:
+            raise NothingToWrite(NOTHING_TRAINED)
         if not counts["written"]:
             raise NothingToWrite("no tokens: of {read} records, {empty} are empty".format(**counts))
-        if counts["untrained"] == counts["written"]:
-            raise NothingToWrite(
-                "no token is trained: check chat.train_on, chat.max_length and the messages' `masked`"
-            )

@@ -12,6 +12,10 @@ from pretok.errors import PretokError
 
 BATCH_BYTES = 2 << 20
 MAX_DOCUMENT_BYTES = 256 << 20
+# The usual names of fields in data for fine-tuning.
+CONVERSATIONS = ("conversations", "conversation", "dialog", "dialogue", "chat", "turns")
+QUESTIONS = ("instruction", "prompt", "question", "query", "problem", "input", "inputs", "user")
+ANSWERS = ("output", "completion", "response", "solution", "answer", "target", "targets", "assistant")
 
 
 class File(NamedTuple):
@@ -52,7 +56,7 @@ class Extent(NamedTuple):
 class Records:
     """Records in order, bad ones included: these have an empty value."""
 
-    values: Any  # Texts, or for chat a list of what `read_messages` takes
+    values: Any  # Texts, or for chat a list of what `read_chat` takes
     places: Sequence[int]  # each record's line or row, counted from 1 at the extent's start
     end: int  # lines or rows of the extent so far
     stored: float  # bytes of the file that the batch accounts for
@@ -109,9 +113,21 @@ def not_utf8(error: UnicodeDecodeError) -> str:
 def no_field(name: str, present: Sequence[str]) -> str:
     names = ", ".join(repr(name[:40]) for name in present[:20]) or "none"
     chat = name == "text" and {"messages", "conversations"} & set(present)
-    return f"no field {name!r} (its fields: {names}); choose one with `field`" + (
-        ", and set `chat`" if chat else ""
-    )
+    way_out = "choose one with `field`" + (", and set `chat`" if chat else "")
+    return f"no field {name!r} (its fields: {names}); {(name == 'messages' and _for_chat(present)) or way_out}"
+
+
+def _for_chat(present: Sequence[str]) -> str | None:
+    """The setting that makes conversations of records with these fields."""
+    found = {name.lower(): name for name in present}
+    if listed := [found[name] for name in CONVERSATIONS if name in found]:
+        return f"set `field: {listed[0]}`"
+    questions, answers = ([found[name] for name in names if name in found] for names in (QUESTIONS, ANSWERS))
+    if not (questions and answers):
+        return None
+    more = [found[name] for name in ("input", "context") if name in found and found[name] != questions[0]]
+    user = "\\n".join(f"{{{name}}}" for name in [questions[0], *more])
+    return f'set `messages: {{user: "{user}", assistant: "{{{answers[0]}}}"}}`'
 
 
 def two_fields(name: str) -> str:

@@ -184,18 +184,22 @@ def _same_rows(builder: Any, source: Source, entries: list[Entry]) -> bool:
     given, defaults = vars(builder.config), vars(builder.BUILDER_CONFIG_CLASS())
     if any(repr(given.get(name)) != repr(default) for name, default in defaults.items() if name not in HARMLESS):
         return False
-    feature = builder.info.features or builder.config.features
-    for name in str(source.field).split("."):
-        feature = feature.get(name) if isinstance(feature, dict) else None
+    features = builder.info.features or builder.config.features
     # Lists and `Json` have no dtype, and our readers decode them. Any other feature is cast on the way.
-    return getattr(feature, "dtype", "string") in ("string", "large_string", "list")
+    return all(_dtype(features, field) in ("string", "large_string", "list") for field in source.fields)
+
+
+def _dtype(feature: Any, field: str) -> str:
+    for name in field.split("."):
+        feature = feature.get(name) if isinstance(feature, dict) else None
+    return getattr(feature, "dtype", "string")
 
 
 def _stream(source: Source) -> Any:
     builder = _datasets().load_dataset_builder(**_arguments(source))
     options = builder.config
     if builder.name == "csv":  # Left alone, it makes a null of NA and a number of 007.
-        options.converters, options.na_filter = {source.field: str}, False
+        options.converters, options.na_filter = dict.fromkeys(source.fields, str), False
         options.encoding = source.encoding or options.encoding
         options.quoting = csv.QUOTE_NONE if source.quoted is False else options.quoting
     return builder.as_streaming_dataset(source.split or "train")
@@ -216,7 +220,7 @@ def read_dataset(extent: Extent, source: Source, chat: bool) -> Iterator[Records
     arrow = rows.with_format("arrow")
     tables = (arrow[start : min(start + 4 * ROWS, last)] for start in range(first, last, 4 * ROWS))
     batches = ((batch, size * len(batch) / len(rows)) for table in tables for batch in _joined(table))
-    return to_batches(batches, str(source.field), chat)
+    return to_batches(batches, source.wanted, chat)
 
 
 def read_streamed(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
@@ -224,13 +228,13 @@ def read_streamed(extent: Extent, source: Source, chat: bool) -> Iterator[Record
         whole = _stream(source)
         shard = whole.shard(whole.num_shards, extent.file.shard).with_format("arrow")
         batches = (batch for table in shard.iter(ROWS) for batch in _joined(table))
-        yield from to_batches(((batch, batch.nbytes) for batch in batches), str(source.field), chat)
+        yield from to_batches(((batch, batch.nbytes) for batch in batches), source.wanted, chat)
 
 
 def read_iterable(_: Extent, source: Source, chat: bool) -> Iterator[Records]:
     streams = isinstance(source.rows, _datasets().IterableDataset)
     records = iter(source.rows.with_format(None) if streams else source.rows)
-    return record_batches(records, str(source.field), chat)
+    return record_batches(records, source.wanted, chat)
 
 
 def _joined(table: Any) -> Any:

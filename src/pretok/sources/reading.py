@@ -1,6 +1,7 @@
 """Reads an extent with the reader for its type, and checks what every type must."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -10,6 +11,7 @@ from pretok.config import Source
 from pretok.documents import Texts
 from pretok.errors import PretokError
 from pretok.sources import files, hub
+from pretok.sources.composing import compose, side_by_side
 from pretok.sources.files import BadFile, Extent, File, Records, not_utf8, too_large
 from pretok.sources.kernels import KERNELS, are_utf8
 from pretok.sources.readers import columnar, delimited, json_records, parquet, plain_text
@@ -46,11 +48,18 @@ def read(extent: Extent, source: Source, chat: bool, has_special_tokens: bool = 
     """An extent's records. Every text is valid UTF-8 and within the limit."""
     file = extent.file
     if chat and file.type in ("text", "csv", "tsv"):
-        raise BadFile(f"a {file.type} file cannot hold conversations; use JSON Lines or Parquet")
+        if isinstance(names := source.wanted, str) or file.type == "text":
+            way_out = "" if file.type == "text" else ", or make them from its columns with `messages`"
+            raise BadFile(f"a {file.type} file cannot hold conversations; use JSON Lines or Parquet{way_out}")
+        columns = [read(extent, dataclasses.replace(source, field=name, messages=None), False) for name in names]
+        yield from (compose(batch, source.messages or []) for batch in side_by_side(names, columns))
+        return
     try:
         for batch in READERS[file.type](extent, source, chat):
             if file.type == "text" and not has_special_tokens:
                 plain_text.check_undivided(batch, source.separator)
+            if source.messages:
+                compose(batch, source.messages)
             yield from [batch] if chat or _is_sound(batch.values, file.type) else _checked(batch, file.type)
     except (PretokError, MemoryError):
         raise

@@ -2,25 +2,33 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from pretok import config as schema
-from pretok.documents import LOSS_MASK, Texts, holds_text, repair, to_arrow
+from pretok.documents import Texts, holds_text, repair, to_arrow
 from pretok.errors import ConfigError, suggest
+from pretok.fs.cache import cached
 from pretok.tokenizer import reference
 from pretok.tokenizer.backends import Backend, Tiktoken
+from pretok.tokenizer.chat.built_in import BuiltIn
 from pretok.tokenizer.chat.encoder import ChatEncoder
-from pretok.tokenizer.engine.encoder import Encoded, Encoder, decode
+from pretok.tokenizer.chat.messages import with_fields
+from pretok.tokenizer.chat.template import Template, find_template, stamps
+from pretok.tokenizer.engine.encoder import Encoded, Encoder, Slicing, decode
 from pretok.tokenizer.engine.layout import NO_MARKER, PADDING, SHORT_TEXT
+from pretok.tokenizer.engine.native import source_hash
 from pretok.tokenizer.presets import Rules
 
 STRINGS_AT_ONCE = 256
 FEW_IDS = 500
+KEPT_CHATS = 8
 NO_MARKERS: tuple[Any, Any] = (None, None)
 NONE: frozenset[int] = frozenset()
 Allowed = Literal["all"] | Collection[str]
@@ -49,9 +57,10 @@ class Tokenizer:
             special_tokens.get(n or "") for n in (rules.bos, rules.eos, rules.pad)
         )
         self.stop_ids = [special_tokens[token] for token in (rules.eos, *rules.stops) if token]
-        self._slicing = max_run, rules.max_chunk if max_run else None
+        self.slicing: Slicing = max_run, rules.max_chunk if max_run else None
         self.definition = None if isinstance(found := backend.for_engine(), str) else found
         self._idle: list[Encoder] = []
+        self._chats: dict[str, ChatEncoder[Any]] = {}  # by the options of `encode_chat`
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tokenizer, (self.name, self.backend, self.rules, self.vocab_size, self.max_run, self.config)
@@ -61,7 +70,7 @@ class Tokenizer:
 
     def identity(self) -> dict[str, Any]:
         """All that decides the ids of a text."""
-        slicing = dict(zip(("max_run", "max_chunk"), self._slicing, strict=True))
+        slicing = dict(zip(("max_run", "max_chunk"), self.slicing, strict=True))
         sizes = {"vocab_size": self.vocab_size, "special_tokens": self.special_tokens}
         return self.backend.identity() | sizes | {"slicing": slicing}
 
@@ -125,13 +134,36 @@ class Tokenizer:
         max_length: int | None = None,
         headers: bool = True,
         train_on: Collection[str] = ("assistant",),
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        template: str | os.PathLike[str] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        date: str | None = None,
     ) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
-        """A conversation's ids, and a mask that is 1 where the model is trained."""
-        options = schema.chat({"max_length": max_length, "headers": headers, "train_on": train_on}, "chat")
-        assert options
-        chat = ChatEncoder(self, options, self.bos_id if self.rules.adds_bos else None, self.eos_id)
-        documents = chat.encode_one(chat.parse(messages), self.encode)
-        return documents.ids, documents.per_token[LOSS_MASK]
+        """A conversation's ids, and a mask that is 1 where the model is trained. `chat` has the same options."""
+        options = {"max_length": max_length, "headers": headers, "train_on": train_on}
+        options |= {"template": template, "variables": variables, "date": date}  # type: ignore[dict-item]
+        if not (chat := self._chats.get(key := repr([options, template and stamps(template)]))):
+            config = schema.chat(options, "chat")
+            assert config
+            found = self.chat_template(config)
+            markers = NO_MARKERS if found else (self.bos_id if self.rules.adds_bos else None, self.eos_id)
+            chat = self.chat_encoder(config, found, *markers)
+            self._chats = dict(list(self._chats.items())[-KEPT_CHATS:]) | {key: chat}
+        return chat.encode_one(with_fields(messages, [("tools", tools)]))
+
+    def chat_template(self, config: schema.ChatConfig) -> Template | None:
+        """None stands for a preset's built-in format."""
+        return find_template(self.name, self.config, self.rules, config)
+
+    def chat_encoder(
+        self, config: schema.ChatConfig, template: Template | None, bos: int | None, eos: int | None
+    ) -> ChatEncoder[Any]:
+        if not template:
+            return BuiltIn(self, config, bos, eos)
+        from pretok.tokenizer.chat.templated import Templated  # Importing Jinja takes time.
+
+        return Templated(self, config, bos, eos, template)
 
     def encode_texts(
         self,
@@ -143,7 +175,7 @@ class Tokenizer:
         """What the other methods and the pipeline stand on. The texts must be valid UTF-8."""
         if not self.definition:
             texts = [str(text, "utf-8") for batch in batches for text in batch]
-            documents, notes = self.backend.encode(texts, self._slicing, allowed)
+            documents, notes = self.backend.encode(texts, self.slicing, allowed)
             return documents.marked(bos, eos), notes
         encoder = self._take_encoder(allowed)
         encoded = encoder.encode(batches, bos, eos)
@@ -156,7 +188,7 @@ class Tokenizer:
             encoder = self._idle.pop()
         except IndexError:
             assert self.definition
-            encoder = Encoder(self.definition, self.backend, self._slicing)
+            encoder = Encoder(self.definition, self.backend, self.slicing)
         if encoder.allowed != allowed:
             encoder.allow(allowed)
         return encoder
@@ -176,7 +208,7 @@ class Tokenizer:
 
     def encode_reference(self, text: str, allowed_special: Allowed = ()) -> NDArray[np.uint32]:
         """The ids by tiktoken or tokenizers, with none of our compiled code."""
-        return self.backend.encode([repair(text)], self._slicing, self.allowed_ids(allowed_special))[0].ids
+        return self.backend.encode([repair(text)], self.slicing, self.allowed_ids(allowed_special))[0].ids
 
     def trace(self, text: str) -> list[list[list[bytes]]]:
         """For each pretoken of a text, its parts after each merge, by the slow and obvious algorithm."""
@@ -186,7 +218,7 @@ class Tokenizer:
             raise ConfigError(f"{self.name} is a Hugging Face tokenizer; only presets and rank files are traced")
         traced: list[list[list[bytes]]] = []
         with contextlib.suppress(regex.error):
-            for segment in backend.segments(repair(text), self._slicing, NONE):
+            for segment in backend.segments(repair(text), self.slicing, NONE):
                 if isinstance(segment, int):
                     traced.append([[self.tokens[segment]]])
                 elif segment:
@@ -236,8 +268,14 @@ class Tokenizer:
         return {token: id_ for id_, token in self.tokens.items()}
 
     @functools.cached_property
-    def _token_texts(self) -> Texts:
-        return Texts.from_bytes([*(self.tokens.get(id_, b"") for id_ in range(self.vocab_size)), bytes(PADDING)])
+    def token_texts(self) -> Texts:
+        """`tokens` as arrays. They are cached, which spares each worker loading the library's tokenizer."""
+
+        def make() -> bytes:
+            return msgspec.msgpack.encode([self.tokens.get(id_, b"") for id_ in range(self.vocab_size)])
+
+        key = ascii([source_hash(), self.backend.sha256, self.special_tokens, self.vocab_size])
+        return Texts.from_bytes([*msgspec.msgpack.decode(cached("tokens", key, make)), bytes(PADDING)])
 
     @functools.cached_property
     def _is_special(self) -> NDArray[np.bool_]:
@@ -287,4 +325,4 @@ class Tokenizer:
         ids = self._select(given, skip_special, stop_at_eos)
         if (text := self.backend.decode(ids)) is not None:
             return text.encode()
-        return decode(ids, self._token_texts).data
+        return decode(ids, self.token_texts).data

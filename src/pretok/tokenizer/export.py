@@ -10,6 +10,7 @@ from pretok.errors import ConfigError, PretokError
 from pretok.tokenizer import reference, splitters
 from pretok.tokenizer.api import Tokenizer
 from pretok.tokenizer.backends import Tiktoken
+from pretok.tokenizer.chat.built_in import as_template
 from pretok.tokenizer.vocabulary import byte_alphabet
 
 ALPHABET = byte_alphabet()
@@ -100,7 +101,8 @@ def _hugging_face(tokenizer: Tokenizer, backend: Tiktoken) -> dict[str, bytes]:
         "tokenizer.json": definition,
         "tokenizer_config.json": settings | {k: v for k, v in markers.items() if v},
     }
-    return {name: json.dumps(content, ensure_ascii=False).encode() for name, content in contents.items()}
+    files = {name: json.dumps(content, ensure_ascii=False).encode() for name, content in contents.items()}
+    return files | ({"chat_template.jinja": as_template(tokenizer).encode()} if rules.chat else {})
 
 
 def _adding_bos(tokenizer: Tokenizer) -> dict[str, Any]:

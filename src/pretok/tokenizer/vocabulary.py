@@ -5,7 +5,7 @@ import binascii
 import codecs
 import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,15 @@ class Vocabulary:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Vocabulary, (self.data, self.size)
+
+
+def folder_reader(place: str, revision: str | None = None) -> Callable[[str], bytes | None]:
+    """Reads files by name from a folder, from beside a file, or from a model on the Hub. None if one is missing."""
+    local = Path(place).expanduser()
+    if not local.exists():
+        return lambda name: hub_file(place, name, revision)
+    folder = local.parent if local.is_file() else local
+    return lambda name: read_bytes(folder / name) if (folder / name).exists() else None
 
 
 def read_bytes(path: str | Path) -> bytes:

@@ -24,7 +24,12 @@ def in_settings(old: Plan, new: Plan) -> str:
         tokenizer = {f"the tokenizer's {name}": value for name, value in plan.tokenizer.items()}
         for label in ("name", "config", "hub_id"):  # The same tokenizer may be found in another place.
             del tokenizer[f"the tokenizer's {label}"]
-        settings = {name: value for name, value in plan.settings.items() if name not in ("bos", "eos")}
+        tokenizer.pop("the tokenizer's chat_date", None)  # A run goes on with the date that it began with.
+        settings = {name: value for name, value in plan.settings.items() if name not in ("bos", "eos", "chat")}
+        chat = plan.settings["chat"] or {}
+        settings |= {"chat": bool(chat)} | {
+            f"chat.{key}": value for key, value in chat.items() if key != "template"
+        }
         return {"format": plan.format, **settings, **tokenizer, "bos": plan.bos_id, "eos": plan.eos_id}
 
     before, now = shaping(old), shaping(new)

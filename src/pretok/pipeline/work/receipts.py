@@ -11,10 +11,10 @@ from pretok.pipeline.work.blocks import Block
 
 
 class Fate(enum.IntEnum):
-    """What became of a record, as bits. It has exactly one of the first four."""
+    """What became of a record, as bits. It has exactly one of the first four, or UNTRAINED."""
 
     TRAIN, VALIDATION, EMPTY, BAD, REPAIRED, SLICED, TRUNCATED, UNTRAINED = (1 << bit for bit in range(8))
-    SPELLS_SPECIAL = 1 << 8
+    SPELLS_SPECIAL, REASONING_DROPPED = 1 << 8, 1 << 9
 
 
 def tally(fates: NDArray[Any]) -> dict[int, int]:
@@ -44,11 +44,12 @@ class Receipt(Struct):
     stored: float  # bytes of input, for the progress bar
     lines: int  # of the last extent, so far
     text_bytes: int
+    trained_tokens: int
     fates: dict[int, int]  # how many records had each
     blocks: dict[str, Block]  # by split
     checksums: dict[str, str]  # of the part's files, by kind
     failure: Problem | None  # what stopped the task; such a receipt is never saved
-    rows: tuple[bytes, bytes] | None  # each record's fate and size, where max_tokens may cut the part
+    rows: tuple[bytes, bytes, bytes] | None  # each record's fate, size and trained tokens, for max_tokens to cut
 
     @property
     def tokens(self) -> int:

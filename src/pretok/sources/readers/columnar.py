@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pretok.config import Source
+from pretok.config import Source, Wanted
 from pretok.documents import Texts, from_arrow, holds_text, offsets_of, steps
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, Records, no_field, two_fields
 from pretok.sources.streams import REMOTE_READ, open_file
@@ -32,8 +32,24 @@ def _nests(kind: pa.DataType, path: list[str]) -> bool:
     return not path or (_children(kind).count(path[0]) == 1 and _nests(kind[path[0]].type, path[1:]))
 
 
-def field_paths(schema: pa.Schema, field: str, chat: bool) -> list[list[str]]:
+def field_paths(schema: pa.Schema, field: Wanted, chat: bool) -> list[list[str]]:
     """The names that lead to a field, and for chat those that lead to each field beside it that matters."""
+    if isinstance(field, tuple):
+        beside = [[name] for name in schema.names if matters_beside(name) and name not in field]
+        return [*(_find(schema, name, False)[0] for name in field), *beside]
+    path, kind, beside = _find(schema, field, chat)
+    listed = hasattr(kind, "value_field")
+    if chat and not (listed or holds_text(kind) or isinstance(kind, pa.JsonType)):
+        raise BadFile(f"{field!r} holds {kind}, not lists of messages")
+    if not chat and not holds_text(kind):
+        raise BadFile(
+            f"{field!r} holds {kind}, not text" + ("; for conversations, set `chat: true`" if listed else "")
+        )
+    return [path, *beside]
+
+
+def _find(schema: pa.Schema, field: str, chat: bool) -> tuple[list[str], pa.DataType, list[list[str]]]:
+    """A field's path and type, and the paths beside it."""
     path, kind, beside = field.split("."), pa.struct(schema), []
     if len(path) > 1 and field in schema.names:
         if _nests(kind, path):
@@ -48,29 +64,27 @@ def field_paths(schema: pa.Schema, field: str, chat: bool) -> list[list[str]]:
                 raise BadFile(f"several fields are named {each!r}")
         beside += [[*path[:depth], other] for other in others]
         kind = kind[name].type
-    listed = hasattr(kind, "value_field")
-    if chat and not (listed or holds_text(kind) or isinstance(kind, pa.JsonType)):
-        raise BadFile(f"{field!r} holds {kind}, not lists of messages")
-    if not chat and not holds_text(kind):
-        raise BadFile(
-            f"{field!r} holds {kind}, not text" + ("; for conversations, set `chat: true`" if listed else "")
-        )
-    return [path, *beside]
+    return path, kind, beside
 
 
-def wanted_columns(schema: pa.Schema, field: str, chat: bool) -> list[str]:
+def wanted_columns(schema: pa.Schema, field: Wanted, chat: bool) -> list[str]:
     """The columns that `to_batches` needs, with dots between nested names."""
     return [".".join(path) for path in field_paths(schema, field, chat)]
 
 
-def to_batches(tables: Iterable[tuple[pa.RecordBatch, float]], field: str, chat: bool) -> Iterator[Records]:
+def to_batches(tables: Iterable[tuple[pa.RecordBatch, float]], field: Wanted, chat: bool) -> Iterator[Records]:
     """Batches of at most BATCH_BYTES, from record batches and the stored bytes of each."""
     done, schema = 0, None
     for table, stored in tables:
         if table.schema != schema:
             paths = field_paths(schema := table.schema, field, chat)
         columns = [_column(table, path) for path in paths]
-        rows, names = CHAT_ROWS if chat else MOST_ROWS, [path[-1] for path in paths[1:]]
+        if isinstance(field, tuple):
+            columns[: len(field)] = [pa.StructArray.from_arrays(columns[: len(field)], field)]
+        rows, names = (
+            CHAT_ROWS if chat else MOST_ROWS,
+            [path[-1] for path in paths[len(paths) - len(columns) + 1 :]],
+        )
         for start in range(0, len(table), rows):
             some = [column.slice(start, rows) for column in columns]
             for values in _conversations(some, names) if chat else _texts(some[0]):
@@ -109,30 +123,37 @@ def _conversations(columns: list[pa.Array], names: list[str]) -> Iterator[list[A
         yield from _conversations([column[:half] for column in columns], names)
         yield from _conversations([column[half:] for column in columns], names)
         return
-    messages, *beside = (_decode_json(column.to_pylist(), column.type) for column in columns)
+    messages, *beside = (_as_written(column.to_pylist(), column.type) for column in columns)
     if beside:
         rows = zip(messages, *beside, strict=True)
         messages = [with_fields(first, list(zip(names, rest, strict=True))) for first, *rest in rows]
     yield messages
 
 
-def _holds_json(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.JsonType) or any(_holds_json(kind.field(n).type) for n in range(kind.num_fields))
+def _needs_mending(kind: pa.DataType, depth: int) -> bool:
+    inner = depth + pa.types.is_struct(kind)
+    children = (kind.field(n).type for n in range(kind.num_fields))
+    return isinstance(kind, pa.JsonType) or inner > 1 or any(_needs_mending(each, inner) for each in children)
 
 
-def _decode_json(values: list[Any], kind: pa.DataType) -> list[Any]:
-    """`datasets` gives the JSON type to any part of a record whose shape varies, and Arrow leaves it as text."""
+def _as_written(values: list[Any], kind: pa.DataType) -> list[Any]:
+    """Undo what Arrow does to values whose shape varies.
 
-    def decode(value: Any, kind: pa.DataType) -> Any:
+    `datasets` gives such a part the JSON type, which comes as text. Or it is a struct with the keys of all its
+    kind, and then one tool would have the parameters of all others, as nulls.
+    """
+
+    def mend(value: Any, kind: pa.DataType, depth: int) -> Any:
         if value is None:
             return None
         if isinstance(kind, pa.JsonType):
             return msgspec.json.decode(value)
         if pa.types.is_struct(kind):
-            return {name: decode(item, kind[name].type) for name, item in value.items()}
-        return [decode(item, kind.value_type) for item in value] if hasattr(kind, "value_field") else value
+            kept = (name for name, item in value.items() if item is not None or not depth)
+            return {name: mend(value[name], kind[name].type, depth + 1) for name in kept}
+        return [mend(item, kind.value_type, depth) for item in value] if hasattr(kind, "value_field") else value
 
-    return [decode(value, kind) for value in values] if _holds_json(kind) else values
+    return [mend(value, kind, 0) for value in values] if _needs_mending(kind, 0) else values
 
 
 class _ArrowFile:
@@ -180,7 +201,7 @@ def _check_stream_end(last_bytes: bytes, unread: int) -> None:
 
 
 def read_arrow(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
-    file, field = extent.file, str(source.field)
+    file, field = extent.file, source.wanted
 
     def checked(table: pa.RecordBatch) -> pa.RecordBatch:
         """Offsets come straight from the file, and the kernels trust them."""

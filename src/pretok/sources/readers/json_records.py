@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from pretok.config import Source
+from pretok.config import Source, Wanted
 from pretok.documents import Offsets, Texts, offsets_of, repair, take
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, not_utf8, too_large, two_fields
 from pretok.sources.kernels import KERNELS, joined, padded
@@ -25,10 +25,16 @@ LINES_AT_ONCE = 1024  # few enough that their objects stay in the processor's ca
 JSON_NAMES = {dict: "an object", list: "a list", bool: "true or false", int: "a number", float: "a number"}
 
 
-def field_of(record: Any, field: str, chat: bool) -> Any:
+def field_of(record: Any, field: Wanted, chat: bool) -> Any:
     """A record's value, with None for a null on the way to it. A ValueError says what is wrong."""
     if not isinstance(record, dict):
         raise ValueError(f"the record is {_kind(record)}, not an object")
+    if isinstance(field, tuple):
+        found = {name: field_of(record, name, True) for name in field}
+        values = {name: each.messages if isinstance(each, Conversation) else each for name, each in found.items()}
+        return with_fields(
+            values, [(key, record[key]) for key in filter(matters_beside, record) if key not in field]
+        )
     path = field.split(".")
     if len(path) > 1 and field in record:
         nested: Any = record
@@ -84,7 +90,7 @@ def batch_of(
     return batch
 
 
-def record_batches(records: Iterator[Any], field: str, chat: bool, unit: str = "row") -> Iterator[Records]:
+def record_batches(records: Iterator[Any], field: Wanted, chat: bool, unit: str = "row") -> Iterator[Records]:
     """Batches of about BATCH_BYTES at most. Of each record, only the value is kept in memory."""
     get, done = functools.partial(field_of, field=field, chat=chat), 0
     while True:
@@ -111,10 +117,10 @@ def _text_decoder(field: str) -> tuple[Any, Callable[[Any], Any]]:
 
 
 @functools.cache
-def _line_readers(field: str, chat: bool) -> tuple[Any, Callable[[Any], Any], Callable[[bytes], Any]]:
+def _line_readers(field: Wanted, chat: bool) -> tuple[Any, Callable[[Any], Any], Callable[[bytes], Any]]:
     """A fast decoder, what takes the value from its result, and a lenient reader."""
     whole = msgspec.json.Decoder(), functools.partial(field_of, field=field, chat=True)
-    decoder, value_of = whole if chat else _text_decoder(field)
+    decoder, value_of = whole if chat else _text_decoder(str(field))
 
     def lenient(line: bytes) -> Any:
         try:
@@ -152,18 +158,18 @@ def read_json(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
         rest = itertools.dropwhile(lambda block: not block.strip(), whole)
         if re.match(rb"\s*\[", head := next(rest, b"")):
             items = array_items(itertools.chain([head], rest))
-            return iter(()) if extent.start else _read_array(items, whole, str(source.field), chat)
-    return _read_lines(blocks, str(source.field), chat)
+            return iter(()) if extent.start else _read_array(items, whole, source.wanted, chat)
+    return _read_lines(blocks, source.wanted, chat)
 
 
-def _read_lines(blocks: TextStream, field: str, chat: bool) -> Iterator[Records]:
+def _read_lines(blocks: TextStream, field: Wanted, chat: bool) -> Iterator[Records]:
     done = 0
     try:
         for text, size, ended in whole_lines(blocks, lambda block: block.rfind(b"\n")):
             if not ended and _is_cut_short(text[:size]):
                 raise BadFile("the file ends within a record: it is cut short", done + 1)
             batch = Records(None, (), done, blocks.take_stored(), "line")
-            if chat or not ended or not _fill_by_kernel(batch, text, size, field):
+            if chat or not ended or not _fill_by_kernel(batch, text, size, str(field)):
                 _fill(batch, text[:size], field, chat)
             done = batch.end
             yield batch
@@ -171,7 +177,7 @@ def _read_lines(blocks: TextStream, field: str, chat: bool) -> Iterator[Records]
         raise too_large(done + 1) from None
 
 
-def _fill(batch: Records, text: bytes, field: str, chat: bool) -> None:
+def _fill(batch: Records, text: bytes, field: Wanted, chat: bool) -> None:
     """Give a batch the records of some lines, which come after its `end`."""
     decoder, value_of, lenient = _line_readers(field, chat)
     done = batch.end
@@ -262,7 +268,7 @@ def _is_cut_short(line: bytes) -> bool:
     return False
 
 
-def _read_array(items: Iterator[Any], blocks: TextStream, field: str, chat: bool) -> Iterator[Records]:
+def _read_array(items: Iterator[Any], blocks: TextStream, field: Wanted, chat: bool) -> Iterator[Records]:
     for batch in record_batches(items, field, chat, "item"):
         batch.stored = blocks.take_stored()
         yield batch

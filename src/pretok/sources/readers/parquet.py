@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from pretok.config import Source
+from pretok.config import Source, Wanted
 from pretok.documents import Texts
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, Records
 from pretok.sources.kernels import joined
@@ -59,7 +59,7 @@ def _footer(file: File, opened: Any) -> tuple[Any, list[int]]:
 
 
 def read_parquet(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
-    field = str(source.field)
+    field = source.wanted
     if chat:
         yield from to_batches(_joined_tables(_parts(extent, field, chat, _Reader.read)), field, chat)
         return
@@ -73,7 +73,7 @@ def read_parquet(extent: Extent, source: Source, chat: bool) -> Iterator[Records
 
 
 def _parts(
-    extent: Extent, field: str, chat: bool, read: Callable[["_Reader", int], Iterator[Rows]]
+    extent: Extent, field: Wanted, chat: bool, read: Callable[["_Reader", int], Iterator[Rows]]
 ) -> Iterator[tuple[Rows, float]]:
     """What `read` gives of each row group, with the bytes of the file that it accounts for."""
     file = extent.file
@@ -125,7 +125,7 @@ def _after(tables: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBat
 class _Reader:
     """Reads some columns of a file's row groups. The headers of their pages tell how many rows are safe to read."""
 
-    def __init__(self, file: File, opened: Any, metadata: Any, field: str, chat: bool) -> None:
+    def __init__(self, file: File, opened: Any, metadata: Any, field: Wanted, chat: bool) -> None:
         import pyarrow.parquet as pq
 
         self.file, self.opened, self.metadata, self.field = file, opened, metadata, field

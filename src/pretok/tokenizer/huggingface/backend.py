@@ -95,7 +95,9 @@ class HuggingFace(Backend):
 
         ordinary = {id_: text_of(name) for name, id_ in self.loaded.get_vocab().items() if id_ not in added}
         plain = {token["content"] for token in self.file["added_tokens"] if not token["special"]}
-        return ordinary | {id_: name.encode() for id_, name in added.items() if name in plain}
+        return ordinary | {
+            id_: name.encode() if byte_level else text_of(name) for id_, name in added.items() if name in plain
+        }
 
     @functools.cached_property
     def _variants(self) -> dict[frozenset[int], Any]:

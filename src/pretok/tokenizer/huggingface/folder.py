@@ -18,7 +18,7 @@ from pretok.tokenizer.huggingface.backend import Contents, HuggingFace
 from pretok.tokenizer.huggingface.library import Json, parts_of
 from pretok.tokenizer.huggingface.recognition import Unknown, recognise
 from pretok.tokenizer.presets import Rules
-from pretok.tokenizer.vocabulary import hub_file, read_bytes
+from pretok.tokenizer.vocabulary import folder_reader, read_bytes
 
 MODEL_CONFIG, ADDED_TOKENS = "config.json", "added_tokens.json"
 SETTINGS = "special_tokens_map.json", "tokenizer_config.json"  # The last one counts most.
@@ -38,14 +38,7 @@ class Summary(msgspec.Struct):
 def load(config: TokenizerConfig) -> tuple[HuggingFace, Rules, int]:
     """The backend, its rules and its size."""
     assert config.hf
-    local = Path(config.hf).expanduser()
-    folder = local.parent if local.is_file() else local
-
-    def read(name: str) -> bytes | None:
-        if local.exists():
-            return read_bytes(folder / name) if (folder / name).exists() else None
-        return hub_file(str(config.hf), name, config.revision)
-
+    local, read = Path(config.hf).expanduser(), folder_reader(config.hf, config.revision)
     if local.is_file() and local.suffix == ".model":
         raise ConfigError(f"tokenizer: {config.hf} is no tokenizer.json. {_advice(read_bytes(local))}")
     if not (data := read_bytes(local) if local.is_file() else read("tokenizer.json")):
