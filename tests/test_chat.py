@@ -212,7 +212,8 @@ def test_messages_stored_as_json(load, feature):
         *(({**ANSWER, "role": role}, True) for role in ("model", "Assistant", " GPT ")),
         ({"from": "gpt", "role": "assistant", "value": "Hello", "content": "", "weight": 1.0}, True),
         ({**ANSWER, "name": "", "toolCalls": "[]", "finish_reason": "stop", "train": None}, True),
-        *(({**ANSWER, key: False}, False) for key in ("train", "trainable", "training", "loss")),
+        *(({**ANSWER, key: False}, False) for key in ("train", "trainable", "training", "loss", "has_loss")),
+        ({**ANSWER, "label": "helpful"}, True),
         ({**ANSWER, "weight": 0, "masked": True}, False),
     ],
 )
@@ -221,11 +222,20 @@ def test_spellings(load, answer, trained):
     assert (ids.tolist(), mask.any()) == (load("llama3.1").encode_chat(HELLO)[0].tolist(), trained)
 
 
+def test_a_weight_of_one_does_not_train_the_prompt(load):
+    weighted = load("llama3.1").encode_chat([{**message, "weight": 1} for message in HELLO])
+    assert weighted[1].tolist() == load("llama3.1").encode_chat(HELLO)[1].tolist()
+
+
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
         ({"role": "assistant", "content": None, "function_call": CALL[0]}, "has 'function_call'"),
-        *(({**ANSWER, key: "x"}, f"has '{key}'") for key in ("thinking", "name", "images", "toolCalls")),
+        *(
+            ({**ANSWER, key: "x"}, f"has '{key}'")
+            for key in ("thinking", "name", "images", "toolCalls", "function", "think")
+        ),
+        ({**ANSWER, "label": False}, "has 'label', which may mean"),
         ({"from": "function_call", "value": "{}", "weight": 1}, "is a 'function_call'"),
         ({**ANSWER, "role": "asistant"}, "has the unknown role 'asistant'"),
         ({**ANSWER, "value": "Bye"}, "has 'content' and 'value', which differ"),

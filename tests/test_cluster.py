@@ -103,7 +103,7 @@ def test_s3_output_stays_until_it_is_replaced(s3, in_process, small_tasks):
 def test_ray(job):
     """The scenarios run in a network namespace of their own; scripts/loopback_ray.py says why."""
     scripts = Path(__file__).parents[1] / "scripts"
-    scenarios = [sys.executable, "-m", "pytest", "-x", "-q", "-m", "", "-p", "no:cacheprovider"]
+    scenarios = [sys.executable, "-m", "pytest", "-x", "-q", "-m", "", "-n", "0", "-p", "no:cacheprovider"]
     scenarios.append(Path(__file__).with_name("ray_scenarios.py"))
     cli(*job, "output=plain")
     cli(*job, "output=shuffled", "shuffle=true")

@@ -59,7 +59,8 @@ def any_pair_merges(name, text):
     used = sorted(set(units(name, text)))
     pairs = list(itertools.product(used, used))
     random.Random(0).shuffle(pairs)
-    return compiled(definition(name, pairs))
+    # tokenizers 1.0.1 panics when more than 65,535 merges join tokens as low as these.
+    return compiled(definition(name, pairs[:65_000]))
 
 
 def in_context(context, points):

@@ -10,8 +10,8 @@ from helpers import make_texts
 
 from pretok.config import Source
 from pretok.errors import PretokError
-from pretok.sources.discovery import find_files
 from pretok.sources.files import Extent
+from pretok.sources.finding.discovery import find_files
 from pretok.sources.readers import parquet_pages
 from pretok.sources.reading import read
 

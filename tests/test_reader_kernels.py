@@ -15,8 +15,8 @@ from helpers import make_texts, write
 from pretok.config import Source
 from pretok.documents import Texts
 from pretok.sources import streams
-from pretok.sources.discovery import find_files
 from pretok.sources.files import BadFile, Extent
+from pretok.sources.finding.discovery import find_files
 from pretok.sources.kernels import PADDING, are_utf8, padded
 from pretok.sources.readers import delimited, json_records, parquet, parquet_pages, parquet_text
 from pretok.sources.reading import read

@@ -182,7 +182,8 @@ class Config:
     eos: bool | None = key(flag, "Put the eos id after each document.", shown="the tokenizer's")
     max_run: int | Literal["auto"] | None = key(
         count(1),
-        "Slice longer runs of characters. `null` turns slicing off, as is the default for Hugging Face's.",
+        "Slice any word or stretch of whitespace that has more characters than this. `null` turns slicing off,"
+        " which is the default for Hugging Face tokenizers.",
         AUTO,
         shown="25000",
         shapes=Shapes.INDIRECTLY,

@@ -7,8 +7,8 @@ from pretok.config.environment import hide, map_strings, url_variables
 from pretok.errors import ConfigError, PretokError
 from pretok.shards import formats
 from pretok.shards.manifest import FORMAT_VERSION, Input, InputFile, Manifest, Plan, from_json, to_json
-from pretok.sources.discovery import find_files
 from pretok.sources.files import File
+from pretok.sources.finding.discovery import find_files
 from pretok.sources.hub import resolve_dataset
 from pretok.tokenizer.api import Tokenizer
 from pretok.tokenizer.chat.template import Template

@@ -15,10 +15,10 @@ import xxhash
 from pretok.config import Source
 from pretok.errors import ConfigError, PretokError
 from pretok.fs.network import client_options, explain, filesystem, may_pass, with_retries
-from pretok.sources.discovery import make_file
 from pretok.sources.files import Extent, File, Records
-from pretok.sources.listing import WILDCARD, Entry, local_entry, remote_entry, type_of
-from pretok.sources.mixtures import check_found
+from pretok.sources.finding.discovery import make_file
+from pretok.sources.finding.listing import WILDCARD, Entry, local_entry, remote_entry, type_of
+from pretok.sources.finding.mixtures import check_found
 from pretok.sources.readers.columnar import to_batches
 from pretok.sources.readers.json_records import record_batches
 from pretok.sources.remote import failures_explained

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from pretok import config as schema
+from pretok.config import ChatConfig, TokenizerConfig, keys
 from pretok.documents import Texts, holds_text, repair, to_arrow
 from pretok.errors import ConfigError, suggest
 from pretok.fs.cache import cached
@@ -44,7 +44,7 @@ class Tokenizer:
         rules: Rules,
         vocab_size: int,
         max_run: int | None,
-        config: schema.TokenizerConfig,
+        config: TokenizerConfig,
     ) -> None:
         special_tokens = self.special_tokens = backend.special_tokens
         self.name, self.backend, self.rules = name, backend, rules
@@ -144,7 +144,7 @@ class Tokenizer:
         options = {"max_length": max_length, "headers": headers, "train_on": train_on}
         options |= {"template": template, "variables": variables, "date": date}  # type: ignore[dict-item]
         if not (chat := self._chats.get(key := repr([options, template and stamps(template)]))):
-            config = schema.chat(options, "chat")
+            config = keys.chat(options, "chat")
             assert config
             found = self.chat_template(config)
             markers = NO_MARKERS if found else (self.bos_id if self.rules.adds_bos else None, self.eos_id)
@@ -152,12 +152,12 @@ class Tokenizer:
             self._chats = dict(list(self._chats.items())[-KEPT_CHATS:]) | {key: chat}
         return chat.encode_one(with_fields(messages, [("tools", tools)]))
 
-    def chat_template(self, config: schema.ChatConfig) -> Template | None:
+    def chat_template(self, config: ChatConfig) -> Template | None:
         """None stands for a preset's built-in format."""
         return find_template(self.name, self.config, self.rules, config)
 
     def chat_encoder(
-        self, config: schema.ChatConfig, template: Template | None, bos: int | None, eos: int | None
+        self, config: ChatConfig, template: Template | None, bos: int | None, eos: int | None
     ) -> ChatEncoder[Any]:
         if not template:
             return BuiltIn(self, config, bos, eos)

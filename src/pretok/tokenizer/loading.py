@@ -11,8 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from pretok import config as schema
-from pretok.config import AUTO, TokenizerConfig
+from pretok.config import AUTO, TokenizerConfig, count, given_keys, keys
 from pretok.errors import ConfigError, missing_extra, printable
 from pretok.fs.cache import cached
 from pretok.tokenizer import splitters
@@ -29,14 +28,14 @@ MOST_PRESET_RANKS = 1_000_000
 
 def load_tokenizer(tokenizer: Any, max_run: int | Literal["auto"] | None = AUTO) -> Tokenizer:
     """Load a preset, a folder or a Hub model by name, or anything else that a config's `tokenizer` key takes."""
-    config = tokenizer if isinstance(tokenizer, TokenizerConfig) else schema.tokenizer(tokenizer, "tokenizer")
+    config = tokenizer if isinstance(tokenizer, TokenizerConfig) else keys.tokenizer(tokenizer, "tokenizer")
     if config.name:
         kind = "hf" if _is_hugging_face(config.name) else "preset"
-        config = schema.tokenizer(schema.given_keys(config) | {"name": None, kind: config.name}, "tokenizer")
+        config = keys.tokenizer(given_keys(config) | {"name": None, kind: config.name}, "tokenizer")
     if max_run == AUTO:
         max_run = None if config.hf else DEFAULT_MAX_RUN
     elif max_run is not None:
-        max_run = schema.count(1)(max_run, "max_run")
+        max_run = count(1)(max_run, "max_run")
     backend: Backend
     if config.hf:
         from pretok.tokenizer.huggingface import folder

@@ -34,12 +34,14 @@ def _keys(names: str) -> frozenset[str]:
 ROLE_KEYS = _keys("role from")
 CONTENT_KEYS = _keys("content value text")
 MARK_KEYS = _keys(
-    "masked mask weight train trainable training learn loss loss_mask step_loss_mask loss_weight loss_scale"
+    "masked weight train trainable training learn loss loss_mask step_loss_mask loss_weight loss_scale"
+    " has_loss with_loss compute_loss calculate_loss"
 )
+UNCLEAR_MARKS = _keys("mask label ignore")
 SYSTEM_KEYS = _keys("system system_prompt system_message system_instruction")
 CALLS = _keys("tool_call tool_calls function_call function_calls tool_use")
 TOOLS = _keys("tools functions available_tools")
-REASONING = _keys("reasoning reasoning_content thinking thought")
+REASONING = _keys("reasoning reasoning_content reasoning_text thinking think thought")
 # What a model should see. Only a chat template has a place for the first kind, and nothing has for the second.
 FOR_TEMPLATES = CALLS | REASONING | _keys("name")
 UNSUPPORTED = (CALLS | TOOLS | REASONING) | _keys(
@@ -48,6 +50,7 @@ UNSUPPORTED = (CALLS | TOOLS | REASONING) | _keys(
 )
 UNSUPPORTED_IN_MESSAGE = (UNSUPPORTED | SYSTEM_KEYS | FOR_TEMPLATES) | _keys(
     "refusal context parts attachments tool_plan channel recipient train_detail training_detail"
+    " function tool arguments analysis"
 )
 TEXT_PARTS = ("text", "input_text", "output_text")
 # Tables hold an empty list of tools as JSON, and some say in words whether `reasoning` is on.
@@ -170,7 +173,7 @@ class _Keys(msgspec.Struct):
 
 @functools.lru_cache(maxsize=1024)
 def _sort_keys(*keys: str) -> _Keys:
-    kinds = ROLE_KEYS, CONTENT_KEYS, MARK_KEYS, UNSUPPORTED_IN_MESSAGE, {"ipython", "eot"}
+    kinds = ROLE_KEYS, CONTENT_KEYS, MARK_KEYS | UNCLEAR_MARKS, UNSUPPORTED_IN_MESSAGE, {"ipython", "eot"}
     role, content, marks, others, flags = ([key for key in keys if _normalized(key) in kind] for kind in kinds)
     return _Keys(role, content, marks, others, flags, len(role) == len(content) == 1)
 
@@ -195,17 +198,27 @@ def _read_message(given: Any, for_template: bool) -> Message:
         message.call_id = given.get("tool_call_id")
     if message.is_null and not (message.calls or message.reasoning):
         raise ValueError("has no content")
-    for key in keys.marks:
-        if (mark := _flag(given, key)) is not None:
-            trained = mark != (key.lower() == "masked")
-            if key.lower() == "mask":
-                raise ValueError(f"has {key!r}, which may mean trained or not; rename it to `masked` or `train`")
-            if message.trained not in (None, trained):
-                raise ValueError(f"is marked both as trained and as not, by {' and '.join(map(repr, keys.marks))}")
-            message.trained = trained
+    if keys.marks:
+        message.trained = _marked(given, keys.marks, message.role)
     for key in keys.flags:
         setattr(message, _normalized(key), _flag(given, key))
     return message
+
+
+def _marked(given: Mapping[str, Any], keys: list[str], role: str) -> bool | None:
+    """Whether a message's marks say that it is trained."""
+    said = set()
+    for key in keys:
+        if (name := _normalized(key)) in UNCLEAR_MARKS:
+            if isinstance(given[key], int | float):
+                raise ValueError(f"has {key!r}, which may mean trained or not; rename it to `masked` or `train`")
+        elif (mark := _flag(given, key)) and name == "weight" and role != "assistant":
+            continue  # Some data gives every message the weight 1, and does not mean that the prompt is trained.
+        elif mark is not None:
+            said.add(mark != (name == "masked"))
+    if len(said) > 1:
+        raise ValueError(f"is marked both as trained and as not, by {' and '.join(map(repr, keys))}")
+    return said.pop() if said else None
 
 
 def _unusual_message(given: Mapping[str, Any], keys: _Keys, for_template: bool) -> Message:

@@ -15,7 +15,7 @@ from pretok.config import FILE_TYPES
 from pretok.errors import ConfigError
 from pretok.fs.network import filesystem, may_pass
 from pretok.sources.files import local_stamp
-from pretok.sources.splits import split_named
+from pretok.sources.finding.splits import split_named
 from pretok.sources.stamps import remote_stamp
 from pretok.urls import Url, is_web, redact, redact_missing
 

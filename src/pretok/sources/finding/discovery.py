@@ -14,9 +14,16 @@ from pretok.fs.folders import Folder, folder_at
 from pretok.fs.network import explain, http_answer, may_pass, with_retries
 from pretok.shards.manifest import is_output
 from pretok.sources.files import File
-from pretok.sources.listing import Entry, Listing, list_local, list_remote, type_of
-from pretok.sources.mixtures import each_once, examples, mixes_splits, refuse_tables, refuse_twins, total_size
-from pretok.sources.splits import KEYWORDS, kind_of, splits_of
+from pretok.sources.finding.listing import Entry, Listing, list_local, list_remote, type_of
+from pretok.sources.finding.mixtures import (
+    each_once,
+    examples,
+    mixes_splits,
+    refuse_tables,
+    refuse_twins,
+    total_size,
+)
+from pretok.sources.finding.splits import KEYWORDS, kind_of, splits_of
 from pretok.units import plural
 from pretok.urls import Url, is_web, redact, redact_missing
 

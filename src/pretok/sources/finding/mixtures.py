@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pretok.config import Source
 from pretok.errors import ConfigError
 from pretok.fs.network import with_retries
-from pretok.sources.listing import Entry, Holds, holds_near, type_of
-from pretok.sources.splits import Shown, kind_of, splits_of
+from pretok.sources.finding.listing import Entry, Holds, holds_near, type_of
+from pretok.sources.finding.splits import Shown, kind_of, splits_of
 from pretok.urls import is_web
 
 # A table's folder is known by a subfolder, and for Iceberg by a file within that too.

@@ -1,0 +1,1 @@
+"""From what a source names to the files that hold its data."""
