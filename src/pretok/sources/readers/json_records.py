@@ -127,8 +127,10 @@ def _line_readers(field: Wanted, chat: bool) -> tuple[Any, Callable[[Any], Any],
             return value_of(decoder.decode(line))
         except (ValueError, RecursionError):
             pass  # Python's json takes NaN and lone surrogates, as it writes them, and explains the rest.
-        if len(line) > BATCH_BYTES and (names := _keys_of(line)) and not {field, field.split(".")[0]} & set(names):
-            raise ValueError(no_field(field, names))  # Parsing all of it would take ten times its size.
+        if len(line) > BATCH_BYTES and isinstance(field, str):  # Parsing all of it would take ten times its size.
+            names = _keys_of(line)
+            if names and not {field, field.split(".")[0]} & set(names):
+                raise ValueError(no_field(field, names))
         try:
             return field_of(json.loads(line.decode().lstrip("\ufeff")), field, chat)
         except UnicodeDecodeError as error:
