@@ -193,7 +193,9 @@ class Config:
         checks.allowed_special, "`all`, or a list: the special tokens whose spelling in a text becomes their id."
     )
     max_tokens: int | None = key(
-        count(1), "Take the first documents of one source, up to this many training tokens, before any shuffle."
+        count(1),
+        "Take documents in order, before any shuffle, until the train split has this many tokens."
+        " It needs a single source.",
     )
     validation: float = key(
         checks.share, "The share of documents for the validation split, as `0.01` or `1%`.", 0.0, shown="0"
