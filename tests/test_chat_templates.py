@@ -9,7 +9,22 @@ import re
 from pathlib import Path
 
 import pytest
-from chats import AWKWARD, CALL, CALLING, PLAIN, RESULT, SMOL, SYSTEM, TOOLS, TURNS, answer, local, marked, user
+from chats import (
+    AWKWARD,
+    CALL,
+    CALLING,
+    PARAMETERS,
+    PLAIN,
+    RESULT,
+    SMOL,
+    SYSTEM,
+    TOOLS,
+    TURNS,
+    answer,
+    local,
+    marked,
+    user,
+)
 from families import added, compiled, definition, family, library_ids, train
 from helpers import cli, documents, jsonl, run, write
 from test_chat import CONTAINERS, conversations
@@ -30,6 +45,8 @@ RICH = """\
     {%- for call in m.tool_calls %}<call>{{ call.function | tojson }}</call>{% endfor %}<|im_end|>
 {% endfor %}
 {% if add_generation_prompt %}<|im_start|>assistant:{% endif %}"""
+NAMES_ONLY = RICH.replace("tool | tojson", "tool.function.name")
+NO_RESULTS = RICH.replace("m in messages", "m in messages if m.role != 'tool'")
 ASKED = "<|im_start|>user\nWhat is the tide?<|im_end|>\n<|im_start|>assistant\n"
 
 
@@ -147,6 +164,12 @@ def test_calls_in_every_spelling():
     ("messages", "options", "cause"),
     [
         (PLAIN, {"tools": TOOLS}, "leaves out the record's tools"),
+        (PLAIN, {"tools": TOOLS, "source": NAMES_ONLY}, "leaves out the parameters of the tool 'tide'"),
+        (PLAIN, {"tools": [{"name": "f", "parameters": {"x": {}}}], "source": NAMES_ONLY}, "the parameters of"),
+        (PLAIN, {"tools": [{"name": "f", "input_schema": PARAMETERS}], "source": NAMES_ONLY}, "the parameters of"),
+        ([user("Look up 42"), {"role": "tool", "content": "42"}, PLAIN[1]], {"source": NO_RESULTS}, "of message 2"),
+        ([user("a"), answer("The tag </think> ends it."), *PLAIN], {"source": RICH}, "content of message 2"),
+        ([user("a"), answer("<think>b</think>c</think>d"), *PLAIN], {"source": RICH}, "content of message 2"),
         (CALLING, {}, "leaves out a call of message 2"),
         ([user("a"), answer("b", reasoning="c")], {}, "leaves out the reasoning of message 2"),
         ([user("a", name="Ann"), answer("b")], {}, "leaves out the name of message 1"),
@@ -377,3 +400,25 @@ def test_the_suggested_setting_works(container, row):
     write("config.yaml", f"input:\n  path: {path}\n  {setting}\ntokenizer: {SMOL}\nchat: true\noutput: new\n")
     assert pretok.run("config.yaml", quiet=True)["counts"]["written"] == 1
     assert ("Be brief." in smol().decode(documents("new")[0])) == ("prompt" in row)
+
+
+def test_answers_within_a_prompt_are_not_trained():
+    path = CONTAINERS["jsonl"]([{"prompt": TURNS[:-1], "completion": TURNS[-1:]}])
+    counts = chat({"path": path, "messages": {"user": "{prompt}", "assistant": "{completion}"}})["counts"]
+    assert counts["trained_tokens"] == smol().encode_chat(TURNS, train_on="last")[1].sum()
+
+
+def test_a_history_beside_the_columns_is_refused():
+    path = CONTAINERS["jsonl"]([{"instruction": "a", "output": "b", "history": [["c", "d"]]}])
+    with pytest.raises(PretokError, match="has 'history'"):
+        chat({"path": path, "messages": {"user": "{instruction}", "assistant": "{output}"}})
+
+
+def test_values_reach_the_template_as_they_were_meant():
+    assert "tool:[]<" in shown([*CALLING[:2], {"role": "tool", "content": []}, PLAIN[1]], RICH)
+    tool = {"name": "f", "parameters": {"type": "object", "properties": {"n": {"type": "integer"}}}}
+    call = answer("", tool_calls=[{"name": "f", "arguments": {"n": 1.0, "x": 2.0}}])
+    assert '{"n": 1, "x": 2.0}' in shown([PLAIN[0], call], RICH, tools=[tool])
+    developer = [{"role": "developer", "content": "a"}, *PLAIN]
+    assert "system:a" in shown(developer, RICH)
+    assert "developer:a" in shown(developer, "{% set roles = ['developer'] %}" + RICH)

@@ -26,7 +26,7 @@ def _messages(role: str, string: str, record: Mapping[str, Any]) -> Sequence[Any
     parts = list(places.split(string))
     names, values = parts[1::2], [record[name] for name in parts[1::2]]
     if parts[::2] == ["", ""] and isinstance(values[0], list):  # as in TRL's conversational `prompt`
-        return values[0]
+        return values[0] if role_of(role) == "assistant" else list(map(_as_prompt, values[0]))
     for name, value in zip(names, values, strict=True):
         if type(value) not in (str, int, float, type(None)):
             raise ValueError(f"{name!r} is neither text nor a number")
@@ -36,6 +36,14 @@ def _messages(role: str, string: str, record: Mapping[str, Any]) -> Sequence[Any
     if names and values.count(None) == len(values):
         raise ValueError(f"{names[0]!r} is null, so the {role}'s message has no content")
     return [{"role": role, "content": "".join(parts)}]
+
+
+def _as_prompt(message: Any) -> Any:
+    """Earlier answers within a prompt are not trained."""
+    is_answer = (
+        isinstance(message, dict) and role_of(str(message.get("role") or message.get("from"))) == "assistant"
+    )
+    return message | {"masked": True} if is_answer else message
 
 
 def side_by_side(names: Sequence[str], columns: list[Iterator[Records]]) -> Iterator[Records]:

@@ -96,18 +96,26 @@ def _parts(
 def _joined(
     parts: Iterable[tuple[Rows, float]], size_of: Callable[[Rows], int], join: Callable[[list[Rows]], Rows]
 ) -> Iterator[tuple[Rows, float]]:
-    """Small parts, of one row group or several, joined into ones that are worth encoding."""
-    for is_small, alike in itertools.groupby(parts, lambda part: size_of(part[0]) < BATCH_BYTES // 4):
-        pending: list[Rows] = []
-        size, rows, stored = 0, 0, 0.0
-        for part, share in alike:
-            pending.append(part)
-            size, rows, stored = size + size_of(part), rows + len(part), stored + share
-            if not is_small or size >= BATCH_BYTES // 2 or rows >= MOST_ROWS:
-                yield join(pending) if len(pending) > 1 else part, stored
-                pending, size, rows, stored = [], 0, 0, 0.0
+    """Small parts joined into ones that are worth encoding. What was read before an error is given before it."""
+    pending: list[Rows] = []
+    size, rows, stored = 0, 0, 0.0
+    try:
+        for part, share in parts:
+            is_large = size_of(part) >= BATCH_BYTES // 4
+            if pending and (is_large or size >= BATCH_BYTES // 2 or rows >= MOST_ROWS):
+                whole, pending, size, rows, stored = (join(pending), stored), [], 0, 0, 0.0
+                yield whole
+            if is_large:
+                yield part, share
+            else:
+                pending.append(part)
+                size, rows, stored = size + size_of(part), rows + len(part), stored + share
+    except Exception:
         if pending:
-            yield join(pending) if len(pending) > 1 else pending[0], stored
+            yield join(pending), stored
+        raise
+    if pending:
+        yield join(pending), stored
 
 
 def _joined_tables(tables: Iterable[tuple[pa.RecordBatch, float]]) -> Iterator[tuple[pa.RecordBatch, float]]:

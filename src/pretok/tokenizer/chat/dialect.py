@@ -1,6 +1,7 @@
 """Learns from small conversations how a template frames an answer."""
 
 import contextlib
+import functools
 import re
 from typing import NamedTuple
 
@@ -55,6 +56,12 @@ class Dialect:
                     raise ValueError(f"it is not certain where the chat template puts message {index + 1}")
                 turns.append(Turn(len(before), len(after), []))
         return turns
+
+    @functools.cached_property
+    def opens_reasoning(self) -> bool:
+        """Whether the generation prompt writes <think>, so that an answer has only the closing tag."""
+        asked = self.program.render(self.spelling.of([QUESTION]), self.tools, True).text
+        return asked.rstrip().endswith("<think>")
 
     def stand_in(self, system: str) -> str:
         """A system prompt with only what the template looks for in this one, such as /no_think."""

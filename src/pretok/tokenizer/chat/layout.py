@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pretok.tokenizer.chat.dialect import TAG, THINK_TAGS, Dialect, Frame
 from pretok.tokenizer.chat.messages import Chat, Message
 from pretok.tokenizer.chat.sandbox import Span, Turn
+from pretok.tokenizer.chat.tools import Json
 
 NEXT_TAG = re.compile(rf"\s*(?:{TAG.pattern})")
 MARK = "70593816402758"  # Digits pass through any filter of a template unchanged.
@@ -85,17 +86,25 @@ def _content(dialect: Dialect, chat: Chat, index: int, text: str) -> Span:
 def _is_plainly_whole(chat: Chat, text: str, turns: list[Turn]) -> bool:
     """Whether there is nothing but content, and each stands as it is: an answer in its turn, others between."""
     answered = done = 0
-    for message in chat.messages:
-        if message.calls or message.reasoning or message.name:
+    for index, message in enumerate(chat.messages):
+        # Templates often have no place for these roles, and a short text may stand there by chance.
+        is_unusual = index and message.role not in ("user", "assistant")
+        if is_unusual or message.calls or message.reasoning or message.name:
             return False
         start, end, holes = turns[answered] if answered < len(turns) else (len(text), 0, [])
-        if message.role == "assistant":
-            answered, done = answered + 1, end
-        else:
+        if message.role != "assistant":
             start, end = done, start
-        if holes or text.find(message.content.strip(), start, end) < 0:
+        if holes or (at := text.find(content := message.content.strip(), start, end)) < 0:
             return False
+        answered, done = (answered + 1, end) if message.role == "assistant" else (answered, at + len(content))
     return not chat.tools
+
+
+def _place_of_reasoning(tags: list[str], dialect: Dialect) -> int | None:
+    """Which of the stretches of content around these tags is reasoning. An answer may also just mention a tag."""
+    if tags[:2] == ["<think>", "</think>"]:
+        return 1
+    return 0 if tags[:1] == ["</think>"] and dialect.opens_reasoning else None
 
 
 class _Marked(NamedTuple):
@@ -124,8 +133,9 @@ def _audit(dialect: Dialect, chat: Chat) -> bool:
         texts = []
         for part in message.parts or [message.content]:
             stretches = THINK_TAGS.split(part)
+            thought = _place_of_reasoning(stretches[1::2], dialect)
             stretches[::2] = [
-                mark(text, f"the content {of}", answer, is_reasoning or "</think>" in stretches[2 * place :])
+                mark(text, f"the content {of}", answer, is_reasoning or place == thought)
                 for place, text in enumerate(stretches[::2])
             ]
             texts.append("".join(stretches))
@@ -136,10 +146,19 @@ def _audit(dialect: Dialect, chat: Chat) -> bool:
             new.name = mark(message.name, f"the name {of}", answer)
         return new
 
-    tools = chat.tools and [
-        tool | {"function": tool["function"] | {"name": mark(tool["function"]["name"], "the record's tools")}}
-        for tool in chat.tools
-    ]
+    def mark_tool(function: Json) -> Json:
+        new = function | {"name": mark(function["name"], "the record's tools")}
+        what = f"the parameters of the tool {function['name'][:40]!r}"
+        if isinstance(schema := function.get("parameters"), dict):
+            if isinstance(named := schema.get("properties"), dict):
+                new["parameters"] = schema | {"properties": {mark(key, what): named[key] for key in named}}
+            elif schema.get("type") != "object":  # They stand without a JSON Schema around them.
+                new["parameters"] = {mark(key, what): schema[key] for key in schema}
+        elif schema and isinstance(schema, list):
+            new["parameters"] = [*schema, {"name": mark("name", what), "type": "string", "description": ""}]
+        return new
+
+    tools = chat.tools and [tool | {"function": mark_tool(tool["function"])} for tool in chat.tools]
     answers = iter(range(len(chat.messages)))
     messages = [
         mark_message(message, number, next(answers) if message.role == "assistant" else None)

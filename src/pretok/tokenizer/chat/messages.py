@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from pretok.tokenizer.chat.tools import Call, Json, drop_foreign_nulls, from_json, read_calls, read_tools
+from pretok.tokenizer.chat.tools import Call, Json, as_before_tables, from_json, read_calls, read_tools
 
 ROLES = {
     spelling: role
@@ -45,7 +45,7 @@ REASONING = _keys("reasoning reasoning_content reasoning_text thinking think tho
 # What a model should see. Only a chat template has a place for the first kind, and nothing has for the second.
 FOR_TEMPLATES = CALLS | REASONING | _keys("name")
 UNSUPPORTED = (CALLS | TOOLS | REASONING) | _keys(
-    "tool_results tool_responses documents chat_template_kwargs reasoning_details thinking_blocks thoughts"
+    "history tool_results tool_responses documents chat_template_kwargs reasoning_details thinking_blocks thoughts"
     " image images image_url audio audios video videos"
 )
 UNSUPPORTED_IN_MESSAGE = (UNSUPPORTED | SYSTEM_KEYS | FOR_TEMPLATES) | _keys(
@@ -69,6 +69,7 @@ class Message(msgspec.Struct, gc=False):
     reasoning: str | None = None
     calls: list[Call] | None = None
     name: str | None = None
+    is_developer: bool = False  # whether a system message came under that role
     call_id: Any = None  # of the call that a tool's message answers
 
 
@@ -145,7 +146,7 @@ def _with_fields(messages: list[Message], beside: list[tuple[str, Any]], for_tem
         else:
             raise ValueError(_unsupported(key))
     for message in messages if tools else ():
-        message.calls = message.calls and list(drop_foreign_nulls(message.calls, tools))
+        message.calls = message.calls and list(as_before_tables(message.calls, tools))
     return Chat(messages, tools or None)
 
 
@@ -196,6 +197,8 @@ def _read_message(given: Any, for_template: bool) -> Message:
         _add_others(message, given, others)
     if message.role == "tool":
         message.call_id = given.get("tool_call_id")
+    elif message.role == "system":
+        message.is_developer = given.get("role") == "developer"
     if message.is_null and not (message.calls or message.reasoning):
         raise ValueError("has no content")
     if keys.marks:
@@ -232,7 +235,7 @@ def _unusual_message(given: Mapping[str, Any], keys: _Keys, for_template: bool) 
                 f"is a {role!r}, which the chat format cannot hold; write it as the assistant's content"
             )
         return Message("assistant", "", is_null=True, calls=read_calls(only))
-    is_parts = isinstance(only, list) and all(isinstance(part, dict) and "type" in part for part in only)
+    is_parts = isinstance(only, list) and {isinstance(part, dict) and "type" in part for part in only} == {True}
     if role == "tool" and not is_parts and isinstance(only, dict | list | int | float):
         return Message(role, json.dumps(only, ensure_ascii=False, default=str))
     if isinstance(only, list):

@@ -24,6 +24,7 @@ TOOLS = [{"type": "function", "function": {"name": CALL.name, "description": "A 
 class Spelling(NamedTuple):
     needs_parts: bool = False  # whether content must be a list of parts
     takes_parts: bool = False
+    knows_developer: bool = False
     string_arguments: bool = False
     blanks: tuple[Any, ...] = (ABSENT, "")  # what may stand for no content beside a call
 
@@ -31,7 +32,8 @@ class Spelling(NamedTuple):
         return list(map(self._message, messages))
 
     def _message(self, message: Message) -> Json:
-        spelled: Json = {"role": message.role, "content": message.content}
+        role = "developer" if message.is_developer and self.knows_developer else message.role
+        spelled: Json = {"role": role, "content": message.content}
         if self.needs_parts or (message.parts and self.takes_parts):
             spelled["content"] = [{"type": "text", "text": text} for text in message.parts or [message.content]]
         if message.name:
@@ -65,7 +67,7 @@ def learn_spelling(program: Program, tools: list[Json] | None) -> Spelling:
 
     needs_parts = not writes(Spelling(), ANSWER, ANSWER.content, DUMPED)
     takes_parts = writes(Spelling(needs_parts=True), ANSWER, ANSWER.content, DUMPED)
-    found = Spelling(needs_parts and takes_parts, takes_parts)
+    found = Spelling(needs_parts and takes_parts, takes_parts, "developer" in program.fields)
     for as_string in (False, True):
         tries = (found._replace(string_arguments=as_string, blanks=(blank,)) for blank in (ABSENT, "", None))
         if blanks := [each.blanks[0] for each in tries if writes(each, CALLING, "value7", "None")]:

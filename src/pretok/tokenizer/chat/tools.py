@@ -26,6 +26,8 @@ def from_json(value: Any) -> Any:
 def read_tools(value: Any) -> list[Json]:
     tools = _functions(value, "a tool")
     for function in (tool["function"] for tool in tools):
+        if "parameters" not in function and function.get("input_schema"):  # Anthropic's
+            function["parameters"] = function.pop("input_schema")
         if "parameters" in function:
             function["parameters"] = _without_nulls(from_json(function["parameters"]))
     return tools
@@ -42,14 +44,21 @@ def _without_nulls(schema: Any) -> Any:
     }
 
 
-def drop_foreign_nulls(calls: Iterable[Call], tools: list[Json]) -> Iterator[Call]:
-    """For the same reason, an argument is none if it is null and the tool has no such parameter."""
+def as_before_tables(calls: Iterable[Call], tools: list[Json]) -> Iterator[Call]:
+    """A table also gives a call the arguments of all others as nulls, and makes its integers floats if any is one.
+
+    The tool's schema tells what the call was.
+    """
     schemas = {tool["function"]["name"]: tool["function"].get("parameters") for tool in tools}
     for call in calls:
-        if isinstance(schema := schemas.get(call.name), dict) and isinstance(
-            known := schema.get("properties"), dict
-        ):
-            call = call._replace(arguments={k: v for k, v in call.arguments.items() if v is not None or k in known})
+        schema = schemas.get(call.name)
+        if isinstance(schema, dict) and isinstance(known := schema.get("properties"), dict):
+            arguments = {key: item for key, item in call.arguments.items() if item is not None or key in known}
+            for key, item in arguments.items():
+                is_whole = type(item) is float and item.is_integer()
+                if is_whole and isinstance(known.get(key), dict) and known[key].get("type") == "integer":
+                    arguments[key] = int(item)
+            call = call._replace(arguments=arguments)
         yield call
 
 
