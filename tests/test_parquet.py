@@ -6,7 +6,7 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import make_texts
+from helpers import make_texts, run
 
 from pretok.config import Source
 from pretok.errors import PretokError
@@ -81,3 +81,14 @@ def test_long_rows_after_short_ones_need_little_memory(kind, request):
     code = f"import sys; sys.path.append({str(request.path.parent)!r})" + READ_ALL
     size, kilobytes = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
     assert size > 1e9 and kilobytes < 300_000  # The tokenizer needs the rest of a worker's 400 MB.
+
+
+def test_damage_past_max_tokens_has_no_effect():
+    table = pa.table({"text": ["one two"] * 3000})
+    pq.write_table(table, "a.parquet", row_group_size=1000, write_page_checksum=True, use_dictionary=False)
+    with open("a.parquet", "r+b") as file:
+        file.seek(pq.read_metadata("a.parquet").row_group(2).column(0).data_page_offset + 200)
+        file.write(b"damage")
+    assert run("a.parquet", max_tokens=30)["counts"]["written"] == 10
+    with pytest.raises(PretokError, match="corrupt"):
+        run("a.parquet", "whole")

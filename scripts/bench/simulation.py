@@ -61,7 +61,7 @@ if __name__ == "__main__":
     Piece.offsets = lambda *_: offsets
     config = check_config({"input": "corpus", "tokenizer": "gpt2", "output": sys.argv[1]})
     tokenizer = load_tokenizer(config.tokenizer)
-    plan = make_plan(config, describe_tokenizer(tokenizer))
+    plan = make_plan(config, describe_tokenizer(tokenizer, None))
     names = (f"s3://bucket/corpus/part-{number:06d}.parquet" for number in range(FILES))
     plan.inputs = [
         Input({}, None, [InputFile(name, TASKS_EACH * LARGEST, "0" * 32, "parquet", None, True) for name in names])

@@ -40,10 +40,8 @@ def _messages(role: str, string: str, record: Mapping[str, Any]) -> Sequence[Any
 
 def _as_prompt(message: Any) -> Any:
     """Earlier answers within a prompt are not trained."""
-    is_answer = (
-        isinstance(message, dict) and role_of(str(message.get("role") or message.get("from"))) == "assistant"
-    )
-    return message | {"masked": True} if is_answer else message
+    role = isinstance(message, dict) and role_of(str(message.get("role") or message.get("from")))
+    return message | {"masked": True} if role == "assistant" else message
 
 
 def side_by_side(names: Sequence[str], columns: list[Iterator[Records]]) -> Iterator[Records]:
