@@ -65,3 +65,9 @@ def test_the_table_of_keys_is_what_the_code_declares():
     plain = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", table).replace("`", "")
     rows = re.findall(r"(?m)^\| (.*?) \| (.*?) \| (.*) \|$", plain)[1:]
     assert rows == [(name, key.shown, key.help.replace("`", "")) for name, key in keys_of(Config).items()]
+
+
+def test_the_benchmarks_simulation_drives_a_whole_job():
+    command = [sys.executable, ROOT / "scripts/bench/simulation.py", "out", "3"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    assert os.path.exists("out/manifest.json")

@@ -38,7 +38,7 @@ class Pretending(Executor):
                 Block(Part(arguments[0].key, 0).file("train"), Schema("uint16"), DOCUMENTS, DOCUMENTS * LENGTH),
                 {Fate.TRAIN: DOCUMENTS},
             )
-            result = [Receipt("0" * 32, True, LARGEST, DOCUMENTS, 0, fates, {"train": block}, {}, None, None)]
+            result = [Receipt("0" * 32, True, LARGEST, DOCUMENTS, 0, 0, fates, {"train": block}, {}, None, None)]
         else:
             stem, pieces = arguments
             tokens, index = sum(piece.tokens for piece in pieces), Stored(f"{stem}.index", 0, "0" * 16)
