@@ -43,7 +43,7 @@ def test_s3_output_through_errors_and_a_kill(s3, job, shuffled):
     arguments = [*job, shuffled, f"output={s3.root}/out", "work_dir=work"]
     s3.trouble = lambda *_: 500 if next(count) % 11 == 5 else None
     driver = psutil.Popen(command(*arguments))
-    wait_for(lambda: list(Path("work").glob("*/train-1")))
+    wait_for(lambda: list(Path("work").glob("*/*shard-train-1")))
     driver.kill()
     driver.wait()
     assert all(data == local[name] for name, data in objects(s3, "out").items() if name != ".pretok/plan.json")
