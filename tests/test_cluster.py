@@ -49,7 +49,7 @@ def test_s3_output_through_errors_and_a_kill(s3, job, shuffled):
     assert all(data == local[name] for name, data in objects(s3, "out").items() if name != ".pretok/plan.json")
     changed = [word.replace("=4M", "=1M").replace("=work", "=elsewhere") for word in arguments]
     assert "shard_tokens was" in cli(*changed, code=2).stderr
-    assert "Resuming after" in cli(*arguments).stderr
+    assert "finished shards" in cli(*arguments).stderr
     assert objects(s3, "out") == local and not os.listdir("work")
     assert "already complete" in cli(*arguments).stdout
 
