@@ -9,7 +9,8 @@ end, as pretok's shards are.
 
 import os
 
-os.environ["OPENBLAS_NUM_THREADS"] = os.environ["RAYON_NUM_THREADS"] = "1"
+# One core for each process. fastokens has threads of its own beside Rayon's.
+os.environ.update(OPENBLAS_NUM_THREADS="1", RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1")
 
 import importlib
 import multiprocessing
