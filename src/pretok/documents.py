@@ -13,9 +13,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pretok import tables
+
 Offsets = NDArray[np.int64]
 Columns = Mapping[str, NDArray[Any]]
 LOSS_MASK = "loss_mask"  # chat's column: a uint8 for each token, which is 1 if the token is trained on
+ENDS_ROW = "ends_row"  # packing's column: a bool for each document, which is true of the last one in a row
 
 
 def offsets_of(lengths: NDArray[Any]) -> Offsets:
@@ -171,6 +174,7 @@ class Documents:
     offsets: Offsets
     per_token: Columns = field(default_factory=dict)
     per_document: Columns = field(default_factory=dict)
+    metadata: pa.Table | None = None  # a row for each document
 
     @classmethod
     def from_lists(cls, lists: Sequence[Any]) -> "Documents":
@@ -188,6 +192,7 @@ class Documents:
             offsets_of(np.concatenate([part.lengths for part in parts])),
             _joined([part.per_token for part in parts]),
             _joined([part.per_document for part in parts]),
+            None if parts[0].metadata is None else tables.join([part.metadata for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -200,11 +205,15 @@ class Documents:
 
     def _select(self, offsets: Offsets, tokens: Callable[[NDArray[Any]], NDArray[Any]], rows: Any) -> "Documents":
         """Apply `tokens` to the ids and to each per-token column, and index each per-document column by `rows`."""
+        metadata = self.metadata
+        if metadata is not None:
+            metadata = metadata[rows] if isinstance(rows, slice) else metadata.take(to_arrow(rows))
         return Documents(
             tokens(self.ids),
             offsets,
             {name: tokens(values) for name, values in self.per_token.items()},
             {name: values[rows] for name, values in self.per_document.items()},
+            metadata,
         )
 
     @property
@@ -226,6 +235,13 @@ class Documents:
         kept = 2 * np.arange(len(self))
         return self._select(offsets_of(stops - starts), lambda values: take(values, edges, kept), slice(None))
 
+    def cut(self, starts: Offsets) -> "Documents":
+        """The same tokens as more documents, which start here. Each piece has the columns of its document."""
+        if len(starts) == len(self):
+            return self
+        parents = self.offsets.searchsorted(starts, "right") - 1
+        return self._select(np.append(starts, len(self.ids)), lambda values: values, parents)
+
     def astype(self, dtype: str) -> "Documents":
         same_width = np.dtype(dtype).itemsize == self.ids.itemsize
         return replace(self, ids=self.ids.view(dtype) if same_width else self.ids.astype(dtype))
@@ -235,7 +251,7 @@ class Documents:
         if bos is None and eos is None:
             return self
         markers, count = np.array([bos or 0, eos or 0], self.ids.dtype), len(self)
-        pool = Documents.join([replace(self, per_document={}), Documents(markers, np.arange(3))])
+        pool = Documents.join([Documents(self.ids, self.offsets), Documents(markers, np.arange(3))])
         pieces = np.column_stack([np.full(count, count), np.arange(count), np.full(count, count + 1)])
         wanted = pieces[:, [bos is not None, True, eos is not None]]
         row = pool.take(wanted.ravel())
@@ -243,3 +259,21 @@ class Documents:
 
     def to_arrow(self) -> pa.Array:
         return pa.LargeListArray.from_arrays(to_arrow(self.offsets), to_arrow(self.ids))
+
+
+def rebatch(batches: Iterable[Documents], tokens: int) -> Iterator[Documents]:
+    """Regroup documents, wherever the given batches end. Each batch ends with the document or row that fills it."""
+    pending: list[Documents] = []
+    room = tokens
+    for batch in batches:
+        ends = np.arange(1, len(batch) + 1)
+        ends = ends[batch.per_document[ENDS_ROW]] if ENDS_ROW in batch.per_document else ends
+        first, offsets = 0, batch.offsets[ends]
+        while (at := int(offsets.searchsorted(batch.offsets[first] + room))) < len(ends):
+            yield Documents.join([*pending, batch[first : ends[at]]])
+            pending, room, first = [], tokens, int(ends[at])
+        if first < len(batch):
+            pending.append(batch[first:])
+            room -= len(pending[-1].ids)
+    if pending:
+        yield Documents.join(pending)

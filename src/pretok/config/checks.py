@@ -152,13 +152,23 @@ def count(least: int) -> Check[int]:
     return check
 
 
+def _decimal(value: Any) -> float | None:
+    match = re.fullmatch(r"((?:\d{1,30}(?:\.\d*)?|\.\d+)(?:e-\d{1,3})?) ?(%?)", _word(value))
+    return float(Decimal(match[1]) / (100 if match[2] else 1)) if match else None
+
+
 @accepts({"type": "number", "minimum": 0, "exclusiveMaximum": 1}, {"type": "string", "pattern": r"^[\d.eE-]+ ?%?$"})
 def share(value: Any, key: str) -> float:
-    if match := re.fullmatch(r"((?:\d{1,30}(?:\.\d*)?|\.\d+)(?:e-\d{1,3})?) ?(%?)", _word(value)):
-        number = float(Decimal(match[1]) / (100 if match[2] else 1))
-        if number < 1:
-            return number
-    raise wrong(key, "a share from 0 up to 1, such as 0.01", value)
+    if (number := _decimal(value)) is None or number >= 1:
+        raise wrong(key, "a share from 0 up to 1, such as 0.01", value)
+    return number
+
+
+@accepts({"type": "number", "exclusiveMinimum": 0}, {"type": "string", "pattern": r"^[\d.eE-]+ ?%?$"})
+def amount(value: Any, key: str) -> float:
+    if not (number := _decimal(value)):
+        raise wrong(key, "a number above 0, such as 2, 0.6 or 60%", value)
+    return number
 
 
 def one_of(*choices: str) -> Check[str]:
@@ -201,6 +211,13 @@ def allowed_special(value: Any, key: str) -> str | tuple[str, ...] | None:
     if len(names) == 1 and names[0].lower() in ("all", "none"):
         return "all" if names[0].lower() == "all" else None
     return names or None
+
+
+@accepts(flag.schema, TEXT, list_of(TEXT))
+def kept_fields(value: Any, key: str) -> list[str] | None:
+    if _word(value) in TRUTH:
+        return [] if flag(value, key) else None
+    return list(dict.fromkeys(text(name, key) for name in items(value, key)))
 
 
 @accepts(TEXT, list_of(TEXT))

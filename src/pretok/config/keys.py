@@ -6,7 +6,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
-from pretok.config import checks, places
+from pretok.config import checks, conditions, places
 from pretok.config.checks import TEXT, accepts, count, flag, identifier, items, list_of, one_of, text
 from pretok.config.sections import Shapes, key, keys_of, only, section, section_schema, shaping_keys
 from pretok.errors import ConfigError
@@ -14,6 +14,8 @@ from pretok.errors import ConfigError
 # This is where a format is registered. Each is the module of that name in `pretok.shards.formats`.
 FORMATS = ("npy", "arrow", "raw", "megatron", "datatrove", "llmc")
 FILE_TYPES = ("parquet", "arrow", "jsonl", "json", "text", "csv", "tsv")
+PACK_METHODS = ("best_fit", "concatenate")
+IN_ANY_SOURCE = ("field", "text", "messages", "where", "keep", "label", "weight", "max_epochs")
 AUTO: Final = "auto"  # max_run, when the tokenizer decides
 Wanted = str | tuple[str, ...]  # of a record: one field, or the several that `messages` takes
 
@@ -29,7 +31,10 @@ class Source:
     revision: str | None = key(identifier, "The dataset's branch, tag or commit.", shapes=Shapes.INDIRECTLY)
     data_files: Any = key(checks.data_files, "The dataset's files to read.", shapes=Shapes.INDIRECTLY)
     field: str | None = key(
-        text, "The field with the text. Dots reach nested fields.", shown="text, or messages for chat"
+        checks.text, "The field with the text. Dots reach nested fields.", shown="text, or messages for chat"
+    )
+    text: str | None = key(
+        places.string, 'In place of `field`: a text with places for fields, as `"{title}: {body}"`.'
     )
     messages: list[dict[str, str]] | None = key(
         places.messages, 'For chat, in place of `field`: roles with their texts, as `{user: "{question}"}`.'
@@ -38,6 +43,18 @@ class Source:
     encoding: str | None = key(checks.encoding, "The encoding of a text, JSON or CSV file.", shown="utf-8")
     separator: str | None = key(checks.separator, "What divides a text file's documents, or a CSV file's cells.")
     quoted: bool | None = key(flag, "`false` if quotes are ordinary text in a CSV or TSV file.")
+    where: str | None = key(
+        conditions.condition, 'Take only the records that meet this, as `score >= 3 and lang == "en"`.'
+    )
+    keep: list[str] | None = key(
+        checks.kept_fields,
+        "Fields to store for each document, beside its source, file and row. `true` stores only those.",
+    )
+    label: str | None = key(
+        checks.identifier, "The source's name in reports and in the manifest.", shown="its path or dataset"
+    )
+    weight: float | None = key(checks.amount, "Its share of `max_tokens`. All sources have one, or none has.")
+    max_epochs: float | None = key(checks.amount, "How often it may be repeated to fill its share.", shown="1")
     rows: Any = None  # a Dataset or IterableDataset object
 
     @property
@@ -63,17 +80,17 @@ def source(value: Any, name: str) -> Source:
         value = {"path": value}
     if is_dataset(value.get("dataset")):
         found = section(Source, {**value, "dataset": type(value["dataset"]).__name__}, name)
-        only(found, name, "dataset", ["field", "messages"])
+        only(found, name, "dataset", IN_ANY_SOURCE)
         return dataclasses.replace(found, rows=value["dataset"])
     found = section(Source, value, name)
     if found.path:
-        only(found, name, "path", ["field", "messages", "type", "split", "encoding", "separator", "quoted"])
+        only(found, name, "path", [*IN_ANY_SOURCE, "type", "split", "encoding", "separator", "quoted"])
     elif found.dataset:
         only(
             found,
             name,
             "dataset",
-            ["field", "messages", "name", "split", "revision", "data_files", "encoding", "quoted"],
+            [*IN_ANY_SOURCE, "name", "split", "revision", "data_files", "encoding", "quoted"],
         )
     else:
         raise ConfigError(f"{name}: a source needs a path or a dataset")
@@ -149,6 +166,25 @@ def chat(value: Any, name: str) -> ChatConfig | None:
 
 
 @dataclass(frozen=True)
+class PackConfig:
+    length: int = key(count(2), "The most tokens in a row.", shown="required")
+    method: str = key(
+        one_of(*PACK_METHODS),
+        "`best_fit` cuts only a document that is longer than a row. `concatenate` fills every row but the last.",
+        "best_fit",
+    )
+
+
+@accepts(count(2).schema, section_schema(PackConfig), {"const": False})
+def pack(value: Any, name: str) -> PackConfig | None:
+    if not isinstance(value, Mapping):
+        return None if str(value).lower() in ("false", "none") else PackConfig(count(2)(value, name))
+    if not (found := section(PackConfig, value, name)).length:
+        raise ConfigError(f"{name}.length is missing: give the most tokens in a row")
+    return found
+
+
+@dataclass(frozen=True)
 class Config:
     input: tuple[Source, ...] = key(
         sources,
@@ -160,7 +196,7 @@ class Config:
     tokenizer: TokenizerConfig = key(
         tokenizer,
         "A preset, a folder, a Hub id such as `Qwen/Qwen3-8B`, or a mapping.",
-        shown="required",
+        shown="required, unless all sources are finished outputs",
         shapes=Shapes.INDIRECTLY,
     )
     output: str = key(
@@ -194,14 +230,20 @@ class Config:
     )
     max_tokens: int | None = key(
         count(1),
-        "Take documents in order, before any shuffle, until the train split has this many tokens."
-        " It needs a single source.",
+        "The most tokens in the train split. With weights, this is the size of the mix. Without them, it takes the"
+        " first documents of a single source.",
     )
     validation: float = key(
         checks.share, "The share of documents for the validation split, as `0.01` or `1%`.", 0.0, shown="0"
     )
-    shuffle: bool = key(flag, "Shuffle documents across the whole corpus.", False)
-    seed: int = key(count(0), "The seed of the shuffle.", 0)
+    shuffle: bool = key(flag, "Shuffle documents across the whole corpus. Weights turn this on.", False)
+    seed: int = key(count(0), "The seed of the shuffle, and of what a weighted source gives.", 0)
+    pack: PackConfig | None = key(
+        pack, "Pack documents into rows of at most this many tokens: a number, or a mapping."
+    )
+    attention_mask: bool | None = key(
+        flag, "In `arrow`, always write `attention_mask` and `labels`, which axolotl needs.", shown="false"
+    )
     chat: ChatConfig | None = key(
         chat, "`true`, or a mapping of options, if the field holds conversations.", shown="false"
     )
@@ -223,6 +265,7 @@ class Config:
 def settings(config: Config) -> dict[str, Any]:
     """The keys that a plan records, and that must be the same when a run resumes."""
     found = {name: getattr(config, name) for name in shaping_keys(Config)}
+    found["attention_mask"] = config.attention_mask or None
     return found if config.shuffle else found | {"seed": None}
 
 
@@ -238,11 +281,14 @@ def check_config(given: Any) -> Config:
         raise ConfigError("max_tokens takes the first documents, which would drop whole sources; use one source")
     if config.chat and config.allowed_special:
         raise ConfigError("allowed_special does not go with chat: a message's content always stays text")
-    field = "messages" if config.chat else "text"
-    for source in config.input:
-        if source.messages and (source.field or not config.chat):
-            raise ConfigError("input: `messages` takes the place of `field`, and needs `chat: true`")
-    filled = tuple(
-        each if each.messages else dataclasses.replace(each, field=each.field or field) for each in config.input
-    )
-    return dataclasses.replace(config, input=filled)
+    return dataclasses.replace(config, input=tuple(_with_field(each, bool(config.chat)) for each in config.input))
+
+
+def _with_field(source: Source, chat: bool) -> Source:
+    if source.messages and (source.field or source.text or not chat):
+        raise ConfigError("input: `messages` takes the place of `field`, and needs `chat: true`")
+    if source.text and (source.field or chat):
+        raise ConfigError("input: `text` takes the place of `field`; for chat, use `messages`")
+    if source.messages or source.text or source.field:
+        return source
+    return dataclasses.replace(source, field="messages" if chat else "text")

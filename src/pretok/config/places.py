@@ -39,6 +39,11 @@ def messages(value: Any, key: str) -> list[dict[str, str]]:
     return found
 
 
+@accepts(TEXT)
+def string(value: Any, key: str) -> str:
+    return text(value, key)
+
+
 def fields(messages: list[dict[str, str]]) -> tuple[str, ...]:
     strings = (string for message in messages for string in message.values())
     return tuple(dict.fromkeys(name for string in strings for name in split(string)[1::2]))

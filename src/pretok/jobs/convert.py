@@ -25,7 +25,19 @@ from pretok.shards.corpus import check_sizes
 from pretok.shards.manifest import MANIFEST, SKIPPED, Manifest, Stored, read_manifest
 from pretok.sources.files import BadFile, Extent, File, Records
 
-KEYS = ("format", "shard_tokens", "bos", "eos", "shuffle", "seed", "workers", "ray", "work_dir")
+KEYS = (
+    "format",
+    "shard_tokens",
+    "bos",
+    "eos",
+    "shuffle",
+    "seed",
+    "pack",
+    "attention_mask",
+    "workers",
+    "ray",
+    "work_dir",
+)
 BATCH_TOKENS = 1 << 18
 
 

@@ -108,6 +108,8 @@ class TextJob(Job):
         held_out = self._held_out(texts)
         fates[rows] = np.where(held_out, Fate.VALIDATION, Fate.TRAIN) | facts
         fates[batch.repaired] |= np.uint16(Fate.REPAIRED)
+        if batch.filtered is not None:
+            fates[batch.filtered] = Fate.FILTERED
         fates[list(batch.bad)] = Fate.BAD
         if not (kept := documents.lengths > 0).all():  # A normalizer left nothing, and there are no markers.
             fates[rows[~kept]] = Fate.EMPTY

@@ -32,7 +32,12 @@ def file_problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
                 yield f"{split}/{name}: a stray file, which the manifest does not list"
     counts, written = manifest.counts, sum(split.documents for split in manifest.splits.values())
     # An output without `trained_tokens` is from when conversations with nothing to train on were written.
-    left_out = counts["empty"] + counts["bad"] + counts["untrained"] * ("trained_tokens" in counts)
+    left_out = (
+        counts["empty"]
+        + counts["bad"]
+        + counts.get("filtered", 0)
+        + counts["untrained"] * ("trained_tokens" in counts)
+    )
     if counts["written"] != written or counts["read"] != written + left_out:
         yield "manifest.json: its counts do not add up"
 

@@ -15,6 +15,7 @@ from pretok.pipeline.work import names
 from pretok.pipeline.work.pieces import Piece
 from pretok.shards import formats
 from pretok.shards.manifest import Shard, Split
+from pretok.shards.packing import pack
 
 MOST_STREAMS = 3  # If that many have not caught up, further shards wait until they are full and go to workers.
 
@@ -50,6 +51,10 @@ def check_shard(job: Job, stem: str, pieces: list[Piece], existing: Shard) -> Sh
 def _write(job: Job, folder: Folder, stem: str, pieces: list[Piece]) -> Shard:
     batches = (batch for piece in pieces for batch in piece.batches(job.work))
     tokens = sum(piece.tokens for piece in pieces)
+    if options := job.config.pack:
+        batches = pack(
+            batches, options.length, options.method, (job.config.seed, stem) if job.config.shuffle else None
+        )
     return formats.BY_NAME[job.plan.format].write(folder, stem, batches, tokens, job.plan)
 
 
@@ -66,7 +71,10 @@ class Assembler:
         self._streams: dict[int, ShardStream] = {}
         # A shuffle has all its pieces at once. In a URL's file, the header could not be corrected afterwards.
         self._may_stream = (
-            scheduler.executor.is_local and isinstance(job.output, LocalFolder) and not job.config.shuffle
+            scheduler.executor.is_local
+            and isinstance(job.output, LocalFolder)
+            and not job.config.shuffle
+            and not job.config.pack
         )
 
     def add(self, piece: Piece) -> None:

@@ -15,12 +15,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from pretok.documents import Documents
 from pretok.executors.scheduler import Scheduler
+from pretok.ordering import shuffle_keys
 from pretok.pipeline.borders import Grouper
 from pretok.pipeline.job import Job
 from pretok.pipeline.work import names
@@ -69,16 +68,6 @@ class Deal(NamedTuple):
     @property
     def documents(self) -> int:
         return sum(piece.last - piece.first for piece in self.pieces)
-
-
-def shuffle_keys(first: int, count: int, seed: int) -> NDArray[np.uint64]:
-    """Two keyed rounds of SplitMix64's finalizer. It is a bijection, so no two documents tie."""
-    keys = np.arange(first, first + count, dtype=np.uint64)
-    for round_ in range(2):
-        keys += np.uint64(xxhash.xxh3_64_intdigest(f"{seed} {round_}".encode()))
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-            keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)
-    return keys
 
 
 def whole_run(job: Job, name: str) -> Run | None:

@@ -33,10 +33,13 @@ class Stored(Struct):
         return cls(path, sink.size, sink.checksum)
 
 
-class Shard(Stored):
+class Shard(Stored, omit_defaults=True):
     documents: Positive
     tokens: Positive
     sidecars: list[Stored]
+    rows: int = 0  # if it is packed
+    cuts: int = 0  # how many more documents it has than it has used up, because packing cut some
+    source: str | None = None  # the label of all its documents, where each source has shards of its own
 
     @property
     def files(self) -> list[Stored]:
@@ -69,12 +72,33 @@ class InputFile(Struct, omit_defaults=True):
     type: str
     compression: str | None = None
     divisible: bool = False
+    append: int = 0  # the number of the --append that added it
 
 
-class Input(Struct):
+class Input(Struct, omit_defaults=True):
     source: dict[str, Any]  # as in the config
     commit: str | None
     files: list[InputFile]
+    task_bytes: int = 0  # of a weighted source: the size of the stretches that are drawn from it
+
+
+class SourceCounts(Struct):
+    """What one source has given."""
+
+    label: str
+    documents: int  # in the train split, repeats included
+    tokens: int
+    epochs: float  # how often it was gone through; below 1, this is an estimate
+    validation_documents: int
+    validation_tokens: int
+    counts: dict[str, int]
+
+
+class Append(Struct):
+    """What an output held before one --append."""
+
+    shards: dict[str, int]  # how many, by split
+    text_digest: str
 
 
 class Plan(Struct, kw_only=True):
@@ -90,6 +114,15 @@ class Plan(Struct, kw_only=True):
     tokenizer: dict[str, Any]
     inputs: list[Input]
 
+    @property
+    def row_length(self) -> int | None:
+        """None unless the output is packed."""
+        return int(pack["length"]) if (pack := self.settings.get("pack")) else None
+
+    @property
+    def has_metadata(self) -> bool:
+        return bool(self.settings.get("metadata"))
+
 
 class Manifest(Plan, kw_only=True):
     versions: dict[str, str]
@@ -98,6 +131,8 @@ class Manifest(Plan, kw_only=True):
     cut_at_max_tokens: bool
     splits: dict[str, Split]
     other_files: list[Stored]
+    sources: list[SourceCounts] = []  # Older outputs lack them.
+    appends: list[Append] = []
 
     def files(self) -> Iterator[Stored]:
         for split in self.splits.values():
@@ -125,6 +160,11 @@ class _Tokenizer(Struct):
     slicing: _Slicing
 
 
+class _Pack(Struct):
+    length: Positive
+    method: Literal["best_fit", "concatenate"]
+
+
 class _Settings(Struct):
     """The keys that pretok needs in `Plan.settings`."""
 
@@ -136,6 +176,7 @@ class _Settings(Struct):
     shuffle: bool
     seed: int | None
     chat: dict[str, Any] | None
+    pack: _Pack | None = None
 
 
 class _PlanDicts(Struct):

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from pretok.documents import Texts
 from pretok.errors import PretokError
@@ -64,6 +67,8 @@ class Records:
     bad: dict[int, str] = field(default_factory=dict)  # what is wrong, by index
     repaired: list[int] = field(default_factory=list)
     extents: Sequence[int] = ()  # each record's extent within its task, from `join_small`
+    filtered: NDArray[np.bool_] | None = None  # the records that `where` leaves out; they have an empty value too
+    kept: pa.Table | None = None  # with `keep`: each record's `row`, counted from the extent's start, and fields
 
     def content(self) -> Texts:
         """Each record as bytes, for its weight and its digest."""

@@ -11,10 +11,10 @@ from pretok.pipeline.work.blocks import Block
 
 
 class Fate(enum.IntEnum):
-    """What became of a record, as bits. It has exactly one of the first four, or UNTRAINED."""
+    """What became of a record, as bits. It has exactly one of the first four, UNTRAINED or FILTERED."""
 
     TRAIN, VALIDATION, EMPTY, BAD, REPAIRED, SLICED, TRUNCATED, UNTRAINED = (1 << bit for bit in range(8))
-    SPELLS_SPECIAL, REASONING_DROPPED = 1 << 8, 1 << 9
+    SPELLS_SPECIAL, REASONING_DROPPED, FILTERED = 1 << 8, 1 << 9, 1 << 10
 
 
 def tally(fates: NDArray[Any]) -> dict[int, int]:

@@ -1,12 +1,12 @@
 """Arrow IPC streams, in the folder that `datasets.load_from_disk` expects."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
 
-from pretok.documents import LOSS_MASK, Documents, from_arrow, to_arrow
+from pretok.documents import ENDS_ROW, LOSS_MASK, Documents, from_arrow, offsets_of, rebatch, to_arrow
 from pretok.fs.folders import Folder, checksum
 from pretok.shards.formats.base import Chunk, Contents, Format
 from pretok.shards.manifest import SPLITS, Manifest, Plan, Shard, Split, filled, to_json
@@ -15,34 +15,41 @@ BATCH_TOKENS = 1 << 20
 UNTRAINED = -100  # the label that PyTorch's losses ignore
 
 
-def _rebatch(batches: Iterable[Documents]) -> Iterator[Documents]:
-    """Regroup documents, so that each batch ends with the one that fills it, wherever the given batches end."""
-    pending: list[Documents] = []
-    room = BATCH_TOKENS
-    for batch in batches:
-        first = 0
-        while (last := int(batch.offsets.searchsorted(batch.offsets[first] + room))) <= len(batch):
-            yield Documents.join([*pending, batch[first:last]])
-            pending, room, first = [], BATCH_TOKENS, last
-        if first < len(batch):
-            pending.append(batch[first:])
-            room -= len(pending[-1].ids)
-    if pending:
-        yield Documents.join(pending)
+def _columns(plan: Plan) -> list[str]:
+    has_mask = plan.settings.get("attention_mask") or (plan.loss_mask and not plan.row_length)
+    wanted = {"attention_mask": has_mask, "labels": has_mask or plan.row_length, "seq_lengths": plan.row_length}
+    return ["input_ids", *filter(wanted.get, wanted)]
 
 
-def _record_batch(documents: Documents) -> pa.RecordBatch:
-    ids, offsets = documents.ids, to_arrow(documents.offsets.astype(np.int32))
-    columns = {"input_ids": ids}
-    if (mask := documents.per_token.get(LOSS_MASK)) is not None:
-        columns["attention_mask"] = np.ones(len(ids), np.int8)
-        columns["labels"] = np.where(mask, ids.astype(np.int32), np.int32(UNTRAINED))
-    lists = [pa.ListArray.from_arrays(offsets, to_arrow(values)) for values in columns.values()]
-    return pa.RecordBatch.from_arrays(lists, list(columns))
+def _record_batch(documents: Documents, names: list[str]) -> pa.RecordBatch:
+    """A row for each document, or for each packed row."""
+    ids, mask, rows = documents.ids, documents.per_token.get(LOSS_MASK), np.arange(len(documents) + 1)
+    if "seq_lengths" in names:
+        rows = rows[np.append(True, documents.per_document[ENDS_ROW])]
+    offsets = documents.offsets[rows]
+    columns = [(offsets, ids)]
+    if "attention_mask" in names:
+        columns.append((offsets, np.ones(len(ids), np.int8)))
+    if "labels" in names:
+        labels = documents.astype("int32").ids
+        columns.append((offsets, labels if mask is None else np.where(mask, labels, np.int32(UNTRAINED))))
+    if "seq_lengths" in names:
+        columns.append((rows, documents.lengths.astype(np.int32)))
+    lists = [pa.ListArray.from_arrays(to_arrow(at.astype(np.int32)), to_arrow(values)) for at, values in columns]
+    return pa.RecordBatch.from_arrays(lists, names)
+
+
+def _chunk(batch: pa.RecordBatch, plan: Plan) -> Chunk:
+    ids = from_arrow(batch["input_ids"].values, plan.dtype)
+    labels = from_arrow(batch["labels"].values, np.int32) if plan.loss_mask else None
+    if not plan.row_length:
+        return Chunk(ids, from_arrow(batch["input_ids"], np.int32, extra=1)[1:], labels)
+    ends = offsets_of(from_arrow(batch["seq_lengths"].values, np.int32))[1:]
+    return Chunk(ids, ends, labels, from_arrow(batch["seq_lengths"], np.int32, extra=1)[1:])
 
 
 class Arrow(Format):
-    suffix = ".arrow"
+    suffix, holds_rows = ".arrow", True
     other_names = (
         "dataset_dict.json",
         *(f"{split}/{name}.json" for split in SPLITS for name in ("state", "dataset_info")),
@@ -50,32 +57,30 @@ class Arrow(Format):
     is_globbed = False  # state.json lists the shards, and `datasets` leaves its cache files beside them.
 
     def disk_bytes(self, tokens: float, documents: float, plan: Plan) -> float:
-        return tokens * (np.dtype(plan.dtype).itemsize + 5 * plan.loss_mask) + 8 * documents
+        names = _columns(plan)
+        token_bytes = np.dtype(plan.dtype).itemsize + ("attention_mask" in names) + 4 * ("labels" in names)
+        return tokens * token_bytes + 8 * documents
 
     def write(self, folder: Folder, stem: str, batches: Iterable[Documents], tokens: int, plan: Plan) -> Shard:
-        documents, tokens, writer = 0, 0, None
+        documents, tokens, rows, writer = 0, 0, 0, None
         with folder.create(stem + self.suffix) as sink:
-            for batch in map(_record_batch, _rebatch(batches)):
+            for some in rebatch(batches, BATCH_TOKENS):
+                batch = _record_batch(some, _columns(plan))
                 writer = writer or pa.ipc.new_stream(sink, batch.schema)
                 writer.write_batch(batch)
-                documents, tokens = documents + len(batch), tokens + len(batch["input_ids"].values)
+                documents, tokens, rows = documents + len(some), tokens + len(some.ids), rows + len(batch)
             assert writer
             writer.close()
-        return Shard(stem + self.suffix, sink.size, sink.checksum, documents, tokens, [])
+        return Shard(
+            stem + self.suffix, sink.size, sink.checksum, documents, tokens, [], rows * bool(plan.row_length)
+        )
 
     def parse(self, contents: Contents, shard: Shard, plan: Plan) -> list[Chunk]:
         stream = pa.ipc.open_stream(pa.py_buffer(contents[shard.path]))
         ids, names = stream.schema.field("input_ids").type, stream.schema.names
-        if ids != pa.list_(pa.from_numpy_dtype(plan.dtype)) or ("labels" in names) != plan.loss_mask:
+        if ids != pa.list_(pa.from_numpy_dtype(plan.dtype)) or names != _columns(plan):
             raise ValueError(f"it has {', '.join(names)}, and its ids are a {ids}")
-        return [
-            Chunk(
-                from_arrow(batch["input_ids"].values, plan.dtype),
-                from_arrow(batch["input_ids"], np.int32, extra=1)[1:],
-                from_arrow(batch["labels"].values, np.int32) if plan.loss_mask else None,
-            )
-            for batch in stream
-        ]
+        return [_chunk(batch, plan) for batch in stream]
 
     def other_files(self, splits: Mapping[str, Split]) -> dict[str, bytes]:
         files = {"dataset_dict.json": to_json({"splits": list(filled(splits))})}

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pretok.documents import LOSS_MASK, Documents
 from pretok.errors import PretokError
 from pretok.fs.folders import Folder
+from pretok.shards import metadata
 from pretok.shards.manifest import MANIFEST, Manifest, Plan, Shard, Split
 
 Contents = Mapping[str, NDArray[np.uint8]]  # a shard's files, by path
@@ -23,6 +24,7 @@ class Chunk(NamedTuple):
     ids: NDArray[Any]
     ends: NDArray[Any]
     labels: NDArray[Any] | None  # a byte mask, or Arrow's labels
+    rows: NDArray[Any] | None = None  # if it is packed: how many documents there are up to each row's end
 
     def mask(self, start: int, stop: int) -> NDArray[np.uint8] | None:
         if self.labels is None:
@@ -52,14 +54,15 @@ class Format(ABC):
     suffix: str  # of the file with the ids
     other_names: tuple[str, ...] = ()  # all the paths that `other_files` may give
     holds_mask = True  # whether its trainers read a loss mask
+    holds_rows = False  # whether they keep to packed rows
     is_globbed = True  # whether its trainers treat every file with the suffix as a shard
     delimiter_first = False  # whether by default a document has one id before it, and none after
 
     def dtype(self, vocab_size: int) -> Any:
         return "uint16" if vocab_size <= 1 << 16 else "uint32"
 
-    def suffixes(self, loss_mask: bool) -> list[str]:
-        """The suffixes of all the files of a shard."""
+    def suffixes(self, loss_mask: bool, is_packed: bool) -> list[str]:
+        """The suffixes of all the files of a shard, but for its metadata."""
         return [self.suffix]
 
     @abstractmethod
@@ -80,7 +83,8 @@ class Format(ABC):
     def check(self, shard: Shard, plan: Plan) -> None:
         """Refuse an entry of a manifest that cannot be a shard of this format."""
         stem = shard.path.removesuffix(self.suffix)
-        if {file.path for file in shard.files} != {stem + suffix for suffix in self.suffixes(plan.loss_mask)}:
+        suffixes = self.suffixes(plan.loss_mask, bool(plan.row_length)) + [metadata.SUFFIX] * plan.has_metadata
+        if {file.path for file in shard.files} != {stem + suffix for suffix in suffixes}:
             raise misdescribed(shard, plan, "it has other files")
 
     @abstractmethod

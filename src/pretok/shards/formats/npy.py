@@ -9,7 +9,7 @@ from pretok.shards.manifest import Manifest, Plan
 
 
 class Npy(Flat):
-    suffix = ".npy"
+    suffix, holds_rows = ".npy", True
 
     def header(self, tokens: int, plan: Plan) -> bytes:
         # Written out, so that the bytes do not depend on NumPy's version.

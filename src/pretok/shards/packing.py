@@ -1,0 +1,85 @@
+"""Packing documents into rows of at most some length."""
+
+import bisect
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pretok.documents import ENDS_ROW, Documents, Offsets, offsets_of, rebatch
+from pretok.ordering import shuffle_keys
+
+# Documents are packed a window at a time. Each window leaves about half a row empty.
+WINDOW_TOKENS, FEWEST_WINDOW_ROWS = 1 << 22, 256
+
+
+def window_tokens(length: int) -> int:
+    return length * max(WINDOW_TOKENS // length, FEWEST_WINDOW_ROWS)
+
+
+def best_fit(lengths: NDArray[Any], length: int) -> Offsets:
+    """Each document's row: from the longest down, each goes in the fullest row that has room for it.
+
+    No document may be empty, or longer than a row. This is best-fit decreasing, as in Ding and others,
+    "Fewer Truncations Improve Language Modeling" (2024).
+    """
+    sizes, counts = np.unique(lengths, return_counts=True)
+    unfilled: list[int] = []  # sorted; each is a row's room in the high bits, and its number in the low 32
+    rows, placed, opened = [], [], 0
+    for size, count in zip(sizes[::-1].tolist(), counts[::-1].tolist(), strict=True):
+        while count:
+            if (at := bisect.bisect_left(unfilled, size << 32)) < len(unfilled):
+                room, row = divmod(unfilled.pop(at), 1 << 32)
+            else:
+                room, row, opened = length, opened, opened + 1
+            # The row stays the best one for as long as this size fits in it.
+            fitting = room // size if room < size * count else count
+            rows.append(row)
+            placed.append(fitting)
+            count -= fitting
+            if room := room - fitting * size:
+                bisect.insort(unfilled, room << 32 | row)
+    result = np.empty(len(lengths), np.int64)
+    result[np.argsort(-lengths.astype(np.int64), kind="stable")] = np.repeat(rows, placed)
+    return result
+
+
+def pieces_of(lengths: Offsets, length: int) -> tuple[Offsets, Offsets]:
+    """For each piece of documents that are cut to a row's length: its document, and its number within that."""
+    counts = -(-lengths // length)
+    parents = np.repeat(np.arange(len(lengths)), counts)
+    return parents, np.arange(len(parents)) - offsets_of(counts)[parents]
+
+
+def cut_long(documents: Documents, length: int) -> Documents:
+    """Cut each document that is longer than a row into whole rows and a rest."""
+    parents, numbers = pieces_of(documents.lengths, length)
+    return documents.cut(documents.offsets[parents] + numbers * length)
+
+
+def _cut_at_rows(batches: Iterable[Documents], length: int) -> Iterator[Documents]:
+    done = 0
+    for batch in batches:
+        yield batch.cut(np.union1d(batch.offsets[:-1], np.arange(-done % length, len(batch.ids), length)))
+        done += len(batch.ids)
+
+
+def pack(batches: Iterable[Documents], length: int, method: str, seed: object) -> Iterator[Documents]:
+    """The documents row by row, with the column ENDS_ROW. The rows are shuffled, unless `seed` is None."""
+    is_best_fit = method == "best_fit"
+    cut = (cut_long(batch, length) for batch in batches) if is_best_fit else _cut_at_rows(batches, length)
+    for number, window in enumerate(rebatch(cut, window_tokens(length))):
+        rows = best_fit(window.lengths, length) if is_best_fit else window.offsets[:-1] // length
+        if seed is None:  # Rows go in the order of their first documents.
+            keys = np.unique(rows, return_index=True)[1]
+        else:
+            keys = shuffle_keys(0, int(rows.max()) + 1, (seed, number))
+            if not is_best_fit and len(window.ids) % length:  # The one short row stays the last.
+                keys[-1] = np.iinfo(np.uint64).max
+        order = keys[rows].argsort(kind="stable")
+        ends_row = np.empty(len(order), np.bool_)
+        ends_row[order] = np.append(np.diff(rows[order]) != 0, True)
+        window = dataclasses.replace(window, per_document={ENDS_ROW: ends_row})
+        yield from window.take_in_steps(order) if is_best_fit or seed is not None else [window]
