@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, settings
 
 import pretok
 from pretok.executors.scheduler import Executor, Scheduler
+from pretok.fs.network import limit_hub_timeout
 from pretok.sources import tasks
 
 settings.register_profile(
@@ -22,6 +23,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 # No client may look beyond the servers that the tests start, or the Hub's models.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1", HF_UPDATE_DOWNLOAD_COUNTS="0")
+limit_hub_timeout()  # for the tests' own downloads
 
 
 @pytest.fixture(scope="session")

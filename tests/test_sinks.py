@@ -40,7 +40,7 @@ def test_whole_blocks_go_past_the_page_cache(monkeypatch):
     try:
         with open(os.open("probe", os.O_WRONLY | os.O_CREAT | os.O_DIRECT), "wb", buffering=0) as probe:
             probe.write(mmap.mmap(-1, BLOCK))
-    except (AttributeError, OSError):
+    except AttributeError, OSError:
         pytest.skip("this filesystem has no direct writes")
     direct, write = [], os.write
 

@@ -7,9 +7,9 @@ import io
 import json
 import lzma
 import os
-import sys
 import tarfile
 import zipfile
+from compression import zstd
 from pathlib import Path
 
 import datasets
@@ -21,11 +21,6 @@ from helpers import AWKWARD, cli, decoded, jsonl, make_texts, run, write, write_
 from pretok import ConfigError, PretokError
 from pretok.sources import files, streams
 from pretok.sources.readers import columnar, json_array, json_records
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 pytestmark = pytest.mark.usefixtures("in_process", "small_tasks")
 TEXTS = [*AWKWARD, *make_texts(400)]

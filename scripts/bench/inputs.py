@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-import sys
+from compression import zstd
 
 import msgspec
 import numpy as np
@@ -12,11 +12,6 @@ import pyarrow.parquet as pq
 from isal import igzip
 
 import pretok
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 
 def batches(paths):

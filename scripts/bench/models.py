@@ -25,7 +25,7 @@ def models(bench):
             try:
                 getattr(peers, f"{name}_encoder")(file)
                 able.append(name)
-            except (ValueError, RuntimeError):
+            except ValueError, RuntimeError:
                 pass
         yield Path(model).name, model, file, able
 

@@ -12,7 +12,6 @@ import os
 # One core for each process. fastokens has threads of its own beside Rayon's.
 os.environ.update(OPENBLAS_NUM_THREADS="1", RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1")
 
-import importlib
 import multiprocessing
 import sys
 
@@ -138,9 +137,10 @@ if __name__ == "__main__":
 
         groups = [(path, group) for path in paths for group in range(pq.read_metadata(path).num_row_groups)]
     else:
+        from compression import zstd
+
         import msgspec
 
-        zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
         groups = [(path, None) for path in paths]
     os.makedirs(output)
     with multiprocessing.get_context("fork").Pool(int(workers)) as pool:

@@ -65,20 +65,20 @@ class Texts:
     offsets: Offsets
 
     @classmethod
-    def from_bytes(cls, texts: Iterable[bytes]) -> "Texts":
+    def from_bytes(cls, texts: Iterable[bytes]) -> Texts:
         data = io.BytesIO()
         lengths = np.fromiter(map(data.write, texts), np.int64)
         return cls(np.frombuffer(data.getvalue(), np.uint8), offsets_of(lengths))
 
     @classmethod
-    def from_strings(cls, texts: Sequence[str]) -> "Texts":
+    def from_strings(cls, texts: Sequence[str]) -> Texts:
         try:
             return cls.from_bytes(map(str.encode, texts))
         except UnicodeEncodeError:
             return cls.from_strings([repair(text) if isinstance(text, str) else text for text in texts])
 
     @classmethod
-    def from_arrow(cls, array: pa.Array) -> "Texts":
+    def from_arrow(cls, array: pa.Array) -> Texts:
         """From any string or binary type. A null becomes an empty text. UTF-8 is not checked."""
         if pa.types.is_dictionary(array.type):  # Cast first: 32-bit offsets overflow at 2 GiB.
             array = array.dictionary.cast(pa.large_binary()).take(array.indices)
@@ -96,7 +96,7 @@ class Texts:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, rows: slice) -> "Texts":
+    def __getitem__(self, rows: slice) -> Texts:
         first, last, _ = rows.indices(len(self))
         return Texts(self.data, self.offsets[first : last + 1])
 
@@ -119,19 +119,19 @@ class Texts:
         buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
         return pa.Array.from_buffers(kind or pa.large_binary(), len(self), buffers)
 
-    def steps(self, limit: int) -> Iterator["Texts"]:
+    def steps(self, limit: int) -> Iterator[Texts]:
         return (self[first:last] for first, last in steps(self.offsets, limit))
 
-    def keeping(self, wanted: NDArray[np.bool_]) -> "Texts":
+    def keeping(self, wanted: NDArray[np.bool_]) -> Texts:
         """The same rows, with all but the wanted ones emptied."""
         if not self.lengths[~wanted].any():
             return self
         return Texts(take(self.data, self.offsets, np.flatnonzero(wanted)), offsets_of(self.lengths * wanted))
 
-    def without(self, rows: Iterable[int]) -> "Texts":
+    def without(self, rows: Iterable[int]) -> Texts:
         return self.keeping(np.isin(np.arange(len(self)), list(rows), invert=True))
 
-    def without_empty(self) -> "Texts":
+    def without_empty(self) -> Texts:
         return self if self.lengths.all() else Texts(self.data, self.offsets[np.append(True, self.lengths > 0)])
 
     def invalid(self) -> dict[int, UnicodeDecodeError]:
@@ -177,13 +177,13 @@ class Documents:
     metadata: pa.Table | None = None  # a row for each document
 
     @classmethod
-    def from_lists(cls, lists: Sequence[Any]) -> "Documents":
+    def from_lists(cls, lists: Sequence[Any]) -> Documents:
         lengths = np.fromiter(map(len, lists), np.int64, len(lists))
         ids = np.concatenate([np.empty(0, np.uint32), *lists], dtype=np.uint32, casting="unsafe")
         return cls(ids, offsets_of(lengths))
 
     @classmethod
-    def join(cls, batches: Iterable["Documents"]) -> "Documents":
+    def join(cls, batches: Iterable[Documents]) -> Documents:
         parts = list(batches)
         if len(parts) == 1:
             return parts[0]
@@ -198,12 +198,12 @@ class Documents:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, rows: slice) -> "Documents":
+    def __getitem__(self, rows: slice) -> Documents:
         first, last, _ = rows.indices(len(self))
         start, stop = self.offsets[first], self.offsets[last]
         return self._select(self.offsets[first : last + 1] - start, lambda values: values[start:stop], rows)
 
-    def _select(self, offsets: Offsets, tokens: Callable[[NDArray[Any]], NDArray[Any]], rows: Any) -> "Documents":
+    def _select(self, offsets: Offsets, tokens: Callable[[NDArray[Any]], NDArray[Any]], rows: Any) -> Documents:
         """Apply `tokens` to the ids and to each per-token column, and index each per-document column by `rows`."""
         metadata = self.metadata
         if metadata is not None:
@@ -220,33 +220,33 @@ class Documents:
     def lengths(self) -> Offsets:
         return self.offsets[1:] - self.offsets[:-1]
 
-    def take(self, indices: NDArray[Any]) -> "Documents":
+    def take(self, indices: NDArray[Any]) -> Documents:
         lengths = self.offsets[indices + 1] - self.offsets[indices]
         return self._select(offsets_of(lengths), lambda values: take(values, self.offsets, indices), indices)
 
-    def take_in_steps(self, indices: NDArray[Any]) -> Iterator["Documents"]:
+    def take_in_steps(self, indices: NDArray[Any]) -> Iterator[Documents]:
         """Like `take`, in batches that stay in the processor's cache."""
         offsets = offsets_of(self.offsets[indices + 1] - self.offsets[indices])
         return (self.take(indices[first:last]) for first, last in steps(offsets, 1 << 18))
 
-    def between(self, starts: Offsets, stops: Offsets) -> "Documents":
+    def between(self, starts: Offsets, stops: Offsets) -> Documents:
         """Trim document i to ids[starts[i]:stops[i]]. Both count from the start of the batch."""
         edges = np.append(np.column_stack([starts, stops]).ravel(), len(self.ids))
         kept = 2 * np.arange(len(self))
         return self._select(offsets_of(stops - starts), lambda values: take(values, edges, kept), slice(None))
 
-    def cut(self, starts: Offsets) -> "Documents":
+    def cut(self, starts: Offsets) -> Documents:
         """The same tokens as more documents, which start here. Each piece has the columns of its document."""
         if len(starts) == len(self):
             return self
         parents = self.offsets.searchsorted(starts, "right") - 1
         return self._select(np.append(starts, len(self.ids)), lambda values: values, parents)
 
-    def astype(self, dtype: str) -> "Documents":
+    def astype(self, dtype: str) -> Documents:
         same_width = np.dtype(dtype).itemsize == self.ids.itemsize
         return replace(self, ids=self.ids.view(dtype) if same_width else self.ids.astype(dtype))
 
-    def marked(self, bos: int | None, eos: int | None) -> "Documents":
+    def marked(self, bos: int | None, eos: int | None) -> Documents:
         """Add bos before each document and eos after it, unless None. There must be no per-token columns."""
         if bos is None and eos is None:
             return self

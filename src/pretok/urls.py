@@ -29,7 +29,7 @@ class Url(NamedTuple):
     query: str  # with its ?, and any fragment
 
     @classmethod
-    def parse(cls, text: str) -> "Url":
+    def parse(cls, text: str) -> Url:
         """Unlike `urlsplit`, this leaves a glob's ? in the path, and lets a password hold /, ? or #."""
         scheme, mark, rest = text.partition("://")
         protocol = re.split(r"\W", scheme)[-1].lower()

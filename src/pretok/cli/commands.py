@@ -76,7 +76,7 @@ def _run_and_report(output: str, quiet: bool, job: Callable[[], tuple[Any, bool]
         click.echo(f"Bad records skipped: {manifest.counts['bad']:,}; see skipped.jsonl.", err=True)
 
 
-def _read_output(place: str) -> tuple["Folder", "Manifest"]:
+def _read_output(place: str) -> tuple[Folder, Manifest]:
     from pretok.fs.folders import folder_at
     from pretok.shards.manifest import read_manifest
 

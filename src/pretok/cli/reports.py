@@ -76,7 +76,7 @@ def summary(folder: Folder, manifest: Manifest, seconds: float | None) -> str:
     return "\n".join([outcome, *_splits_and_records(manifest, manifest.splits), *copying, usage])
 
 
-def expectations(estimate: "Estimate", tokenizer: "Tokenizer") -> str:
+def expectations(estimate: Estimate, tokenizer: Tokenizer) -> str:
     lines = [
         f"Dry run: nothing was written. From {metric(estimate.sampled_bytes, 'B')} of text, expect about:",
         f"tokens     {estimate.tokens:,.0f}",
@@ -91,7 +91,7 @@ def expectations(estimate: "Estimate", tokenizer: "Tokenizer") -> str:
     return "\n".join(lines + caution)
 
 
-def _trained_parts(tokenizer: "Tokenizer", document: Documents) -> Iterator[str]:
+def _trained_parts(tokenizer: Tokenizer, document: Documents) -> Iterator[str]:
     """A line for each stretch of tokens that is trained, or masked. A long one is shown by its two ends."""
     mask = document.per_token[LOSS_MASK]
     for start, stop in itertools.pairwise([0, *np.flatnonzero(mask[1:] != mask[:-1]) + 1, len(mask)]):
@@ -129,7 +129,7 @@ def coloured(tokens: Sequence[bytes]) -> str:
     return "".join(click.style(shown(token), fg=16, bg=COLOURS[n % len(COLOURS)]) for n, token in enumerate(tokens))
 
 
-def token_by_token(tokenizer: "Tokenizer", ids: Any, mask: Any = None, shorten: bool = False) -> str:
+def token_by_token(tokenizer: Tokenizer, ids: Any, mask: Any = None, shorten: bool = False) -> str:
     """With `shorten`, a long text is shown by its two ends."""
     if not shorten or len(ids) <= 2 * SHOWN_TOKENS:
         return "\n".join([*_token_lines(tokenizer, ids, mask), plural(len(ids), "token")])
@@ -141,7 +141,7 @@ def token_by_token(tokenizer: "Tokenizer", ids: Any, mask: Any = None, shorten: 
     return "\n".join([*first, gap, *last, plural(len(ids), "token")])
 
 
-def _token_lines(tokenizer: "Tokenizer", ids: Any, mask: Any) -> list[str]:
+def _token_lines(tokenizer: Tokenizer, ids: Any, mask: Any) -> list[str]:
     tokens = tokenizer.decode_tokens(ids)
     marks = [""] * len(tokens) if mask is None else ["trained  " if trained else "masked   " for trained in mask]
     rows = (
@@ -150,7 +150,7 @@ def _token_lines(tokenizer: "Tokenizer", ids: Any, mask: Any) -> list[str]:
     return [coloured(tokens), *rows]
 
 
-def merge_trace(tokenizer: "Tokenizer", text: str) -> Iterator[str]:
+def merge_trace(tokenizer: Tokenizer, text: str) -> Iterator[str]:
     """Each pre-token of a text, from single bytes to its tokens, one merge a line."""
     for steps in tokenizer.trace(text):
         yield f'"{shown(b"".join(steps[0]))}"'

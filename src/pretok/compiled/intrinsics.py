@@ -1,7 +1,7 @@
 """The few operations that Numba lacks, as portable LLVM vector code, and how kernels are compiled."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import njit, types
@@ -10,24 +10,23 @@ from numba.extending import intrinsic, models, register_model
 
 from pretok.compiled.memory import Array, Buffer, BufferType
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 BIT, BYTE, WORD, LONG = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 FOUR_LONGS = ir.VectorType(LONG, 4)
 OPTIONS = {"error_model": "numpy", "_nrt": False}  # kernels neither raise nor allocate
 SEPARATE: set[str] = set()
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     return cast(Function, njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function))
 
 
-def separate(function: Function) -> Function:
+def separate[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that is never inlined, so that its loop has the registers to itself and shows in a profile."""
     SEPARATE.add(function.__name__)
     return kernel(function)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     compiled = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)
     return cast(Function, compiled(function))
 

@@ -9,13 +9,12 @@ import reprlib
 from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pretok.config.environment import expand
 from pretok.errors import ConfigError, suggest
 from pretok.urls import redact
 
-Value = TypeVar("Value")
 JsonSchema = dict[str, Any]
 SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -23,7 +22,7 @@ TEXT: JsonSchema = {"type": ["string", "number"]}  # An editor takes `007` for a
 
 
 @dataclass(frozen=True)
-class Check(Generic[Value]):
+class Check[Value]:
     """Called with a value and the name of its key."""
 
     function: Callable[[Any, str], Value]
@@ -33,7 +32,7 @@ class Check(Generic[Value]):
         return self.function(value, key)
 
 
-def accepts(*schemas: JsonSchema) -> Callable[[Callable[[Any, str], Value]], Check[Value]]:
+def accepts[Value](*schemas: JsonSchema) -> Callable[[Callable[[Any, str], Value]], Check[Value]]:
     return lambda function: Check(function, schemas[0] if len(schemas) == 1 else {"anyOf": list(schemas)})
 
 
@@ -186,7 +185,7 @@ def encoding(value: Any, key: str) -> str | None:
     name = identifier(value, key)
     try:
         "".encode(name)
-    except (LookupError, UnicodeError):
+    except LookupError, UnicodeError:
         raise wrong(key, "a text encoding, such as latin-1 or utf-16", value) from None
     name = codecs.lookup(name).name
     return None if name in ("utf-8", "utf-8-sig") else name

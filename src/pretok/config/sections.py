@@ -3,13 +3,11 @@
 import dataclasses
 import enum
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pretok.config.checks import Check, JsonSchema, brief, wrong
 from pretok.config.environment import ExpandedUrl, map_strings
 from pretok.errors import ConfigError, suggest
-
-Section = TypeVar("Section")
 
 
 class Shapes(enum.Enum):
@@ -46,7 +44,7 @@ def keys_of(kind: Any) -> dict[str, Key]:
     return {field.name: field.metadata["key"] for field in dataclasses.fields(kind) if field.metadata}
 
 
-def section(kind: type[Section], given: Any, name: str) -> Section:
+def section[Section](kind: type[Section], given: Any, name: str) -> Section:
     """Check a mapping against a section's keys."""
     if not isinstance(given, Mapping):
         raise wrong(name or "the config", "keys and values", given)

@@ -13,7 +13,7 @@ from typing import Any
 
 import pretok
 from pretok.errors import ConfigError, PretokError, missing_extra
-from pretok.executors.scheduler import ATTEMPTS, Executor, Result, WorkerDied, waits
+from pretok.executors.scheduler import ATTEMPTS, Executor, WorkerDied, waits
 from pretok.fs.network import explain
 from pretok.urls import redact
 
@@ -106,13 +106,13 @@ class Ray(Executor):
             with contextlib.suppress(WorkerDied):  # Every worker checks again before its first real call.
                 check.result()
 
-    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    def submit[Result](self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         self._submitted += 1
         if self._submitted % 64 == 0:  # The cluster may have grown or shrunk.
             self.workers = self._cpus()
         return self._send(self._waiting if waits(function) else self._remote, function, arguments)
 
-    def _send(self, remote: Any, function: Callable[..., Result], arguments: Any) -> Future[Result]:
+    def _send[Result](self, remote: Any, function: Callable[..., Result], arguments: Any) -> Future[Result]:
         future: Future[Any] = Future()
 
         def settle(done: Future[Any]) -> None:

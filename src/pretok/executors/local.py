@@ -23,7 +23,7 @@ from typing import Any
 
 from pretok import interpreters
 from pretok.executors import worker as workers_side
-from pretok.executors.scheduler import ATTEMPTS, Executor, Result, WorkerDied, waits
+from pretok.executors.scheduler import ATTEMPTS, Executor, WorkerDied, waits
 
 # There is a worker for each core, so libraries need no threads of their own. Threads also make forking unsafe.
 ONE_THREAD = {
@@ -109,7 +109,7 @@ class _Parent:
             socket.send_fds(self.channel, [b"%d" % pid], lanes)
             answer, self.has_answered = int(self.channel.recv(32)), True
             return answer
-        except (OSError, ValueError):
+        except OSError, ValueError:
             self.has_answered = True  # It is ending by itself, and a kill would hide its exit code.
             self.end()
             return None
@@ -172,7 +172,7 @@ class Processes(Executor):
     def start(self, job: Any) -> None:
         self._job = pickle.dumps(job)
 
-    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    def submit[Result](self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         future: Future[Result] = Future()
         lane = WAITING if waits(function) else COMPUTING
         self._open[lane].add(future)

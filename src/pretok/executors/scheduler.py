@@ -7,11 +7,10 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from pretok.errors import PretokError
 
-Result = TypeVar("Result")
 ATTEMPTS = 4  # for a call whose worker dies
 
 
@@ -19,7 +18,7 @@ class WorkerDied(Exception):
     """The worker died on every attempt at a call."""
 
 
-def mostly_waits(function: Callable[..., Result]) -> Callable[..., Result]:
+def mostly_waits[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """Marks a function that mostly waits for a disk or network, so that it may share a core with another."""
     vars(function)["mostly_waits"] = True
     return function
@@ -39,7 +38,7 @@ class Executor(ABC):
     def start(self, job: Any) -> None: ...
 
     @abstractmethod
-    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]: ...
+    def submit[Result](self, function: Callable[..., Result], *arguments: Any) -> Future[Result]: ...
 
     @abstractmethod
     def abandon(self) -> None:
@@ -98,7 +97,7 @@ class Scheduler:
         self.executor.abandon()
         self._running.clear()
 
-    def map(self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
+    def map[Result](self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
         """Each call's result, in order. An error names a call by its first argument."""
         upcoming = iter(calls)
         results: deque[list[Result]] = deque()

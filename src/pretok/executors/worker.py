@@ -72,7 +72,7 @@ def _end(pids: set[int]) -> list[int]:
 def or_die(action: Callable[..., object], *arguments: Any) -> None:
     try:
         action(*arguments)
-    except (EOFError, ConnectionError, pickle.UnpicklingError):
+    except EOFError, ConnectionError, pickle.UnpicklingError:
         pass
     except BaseException:
         traceback.print_exc()

@@ -16,7 +16,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from pretok.errors import ConfigError, PretokError
-from pretok.fs.network import Result, explain, filesystem, may_pass, with_retries
+from pretok.fs.network import explain, filesystem, may_pass, with_retries
 from pretok.fs.sinks import DurableSink, Sink
 from pretok.fs.uploads import Upload
 from pretok.urls import is_s3, redact
@@ -122,7 +122,7 @@ class LocalFolder(Folder):
     def size(self, name: str) -> int | None:
         try:
             return os.path.getsize(self.path(name))
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
 
     def list(self, name: str = "") -> dict[str, int]:
@@ -151,7 +151,7 @@ class DiscardingFolder(LocalFolder):
 
 
 class RemoteFolder(Folder):
-    def _do(self, action: Callable[[Any, str], Result], name: str) -> Result:
+    def _do[Result](self, action: Callable[[Any, str], Result], name: str) -> Result:
         try:
             return with_retries(lambda: action(*filesystem(self.path(name))))
         except PretokError:

@@ -46,7 +46,7 @@ def _take(descriptor: int, path: Path) -> bool:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if not os.path.samestat(os.fstat(descriptor), path.stat()):
             raise Locked  # Its holder has only just removed the file that we opened.
-    except (BlockingIOError, FileNotFoundError):
+    except BlockingIOError, FileNotFoundError:
         raise Locked from None
     except OSError as error:
         if error.errno not in NO_FLOCK:

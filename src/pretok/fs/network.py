@@ -6,13 +6,12 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from pretok.errors import ConfigError, PretokError, missing_extra
 from pretok.urls import Url, is_s3, is_web, redact
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 RETRY_WAITS = (0.2, 1, 3, 10)  # seconds
 MOST_PAUSES, LONGEST_PAUSE = 10, 3600  # how often, and for how many seconds, a server may ask us to wait
 SILENCE = 120  # seconds without a byte, after which a connection counts as lost
@@ -31,9 +30,18 @@ def client_options(url: str) -> dict[str, Any]:
     return {"client_kwargs": ours | fsspec.config.conf.get(url.partition(":")[0], {}).get("client_kwargs", {})}
 
 
+def limit_hub_timeout() -> None:
+    """HF_HUB_ETAG_TIMEOUT may be set to years, to mean "never". The Hub's client overflows on that."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
+
+
 def filesystem(url: str) -> tuple[Any, str]:
     import fsspec
 
+    if url.startswith("hf://"):
+        limit_hub_timeout()
     try:
         fs, path = fsspec.core.url_to_fs(url, **client_options(url))
     except (ImportError, ValueError) as error:
@@ -105,7 +113,7 @@ def _pause_asked(headers: Mapping[str, str]) -> float | None:
     return float(spent[1]) + 1 if spent else None
 
 
-def with_retries(action: Callable[[], Result]) -> Result:
+def with_retries[Result](action: Callable[[], Result]) -> Result:
     """Do something over a network, a few times if need be, waiting as the server asks. A refusal is final."""
     waits, pauses = list(RETRY_WAITS), MOST_PAUSES
     while True:

@@ -23,13 +23,13 @@ def run(
         return as_dict(run_checked(check_config(read_config(config)), overwrite)[0])
 
 
-def as_dict(manifest: "Manifest") -> dict[str, Any]:
+def as_dict(manifest: Manifest) -> dict[str, Any]:
     import msgspec
 
     return dict(msgspec.to_builtins(manifest))
 
 
-def run_checked(config: Config, overwrite: bool, may_fork: bool = False) -> tuple["Manifest", bool]:
+def run_checked(config: Config, overwrite: bool, may_fork: bool = False) -> tuple[Manifest, bool]:
     with executor_for(config, may_fork) as executor:
         from pretok.jobs.text import prepare
         from pretok.pipeline.lifecycle import execute

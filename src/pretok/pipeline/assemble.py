@@ -49,7 +49,7 @@ def check_shard(job: Job, stem: str, pieces: list[Piece], existing: Shard) -> Sh
 
 
 def _write(job: Job, folder: Folder, stem: str, pieces: list[Piece]) -> Shard:
-    batches = (batch for piece in pieces for batch in piece.batches(job.work))
+    batches: Iterable[Documents] = (batch for piece in pieces for batch in piece.batches(job.work))
     tokens = sum(piece.tokens for piece in pieces)
     if options := job.config.pack:
         batches = pack(

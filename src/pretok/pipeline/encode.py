@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -26,7 +26,6 @@ from pretok.sources.joining import join_small
 from pretok.sources.reading import Unreachable
 from pretok.sources.tasks import Task
 
-Result = TypeVar("Result")
 # A part is the most that a crash costs a worker: seconds, even for a slow tokenizer.
 PART_BYTES = 32 << 20
 RECORD_BYTES = 32  # what a record weighs beside its text
@@ -64,7 +63,7 @@ def _is_streamed(task: Task) -> bool:
     return task.extents[0].file.type == "streamed"
 
 
-def _reading_again(task: Task, read: Callable[[], Result]) -> Result:
+def _reading_again[Result](task: Task, read: Callable[[], Result]) -> Result:
     """A failure of the network must not pass for a change of the input."""
     try:
         return with_retries(read) if _is_streamed(task) else read()
@@ -75,7 +74,7 @@ def _reading_again(task: Task, read: Callable[[], Result]) -> Result:
 class _Portion(NamedTuple):
     """Some records, all of one part."""
 
-    writer: "_PartWriter"
+    writer: _PartWriter
     batch: Records
     content: Texts
     lengths: Offsets  # for the digest; encoding may find more bad records

@@ -21,7 +21,7 @@ from pretok.shards.manifest import Manifest, Stored, read_manifest
 Mapped = tuple[list[Chunk], list[int], list[int]]  # a shard's chunks, and the documents and tokens before each
 # Linux allows a process 65,530 mappings, and a shard takes up to three. None holds a file descriptor.
 MAPPED_SHARDS = 8192
-_mapped: collections.deque[tuple["weakref.ref[Corpus]", int]] = collections.deque()  # of all corpora, oldest first
+_mapped: collections.deque[tuple[weakref.ref[Corpus], int]] = collections.deque()  # of all corpora, oldest first
 
 
 def check_sizes(folder: Folder, files: Iterable[Stored]) -> None:

@@ -29,7 +29,7 @@ class Stored(Struct):
     xxh3_64: str
 
     @classmethod
-    def of(cls, path: str, sink: Sink) -> "Stored":
+    def of(cls, path: str, sink: Sink) -> Stored:
         return cls(path, sink.size, sink.checksum)
 
 
@@ -214,7 +214,7 @@ def is_output(folder: Folder) -> bool:
         return True
     try:
         return "pretok" in from_json(folder.read(MANIFEST), _Version).versions
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 
@@ -224,7 +224,7 @@ def read_manifest(folder: Folder) -> Manifest:
         if (version := from_json(data, _Version).format_version) > FORMAT_VERSION:
             raise PretokError(f"{folder} has format_version {version}, which is newer than this pretok; upgrade it")
         manifest: Manifest = from_json(data, Manifest)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         if folder.size(PLAN) is not None:
             raise PretokError(f"{folder} is unfinished: run the same command again to complete it") from None
         raise PretokError(f"{folder} has no {MANIFEST}: it is unfinished, or not an output of pretok") from None

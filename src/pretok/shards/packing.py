@@ -73,7 +73,7 @@ def pack(batches: Iterable[Documents], length: int, method: str, seed: object) -
     for number, window in enumerate(rebatch(cut, window_tokens(length))):
         rows = best_fit(window.lengths, length) if is_best_fit else window.offsets[:-1] // length
         if seed is None:  # Rows go in the order of their first documents.
-            keys = np.unique(rows, return_index=True)[1]
+            keys: NDArray[Any] = np.unique(rows, return_index=True)[1]
         else:
             keys = shuffle_keys(0, int(rows.max()) + 1, (seed, number))
             if not is_best_fit and len(window.ids) % length:  # The one short row stays the last.

@@ -76,10 +76,10 @@ class Records:
             return self.values
         return Texts.from_bytes(map(msgspec.json.Encoder(enc_hook=repr).encode, self.values))
 
-    def before(self, row: int) -> "Records":
+    def before(self, row: int) -> Records:
         return self.divide(row)[0]
 
-    def divide(self, row: int) -> tuple["Records", "Records"]:
+    def divide(self, row: int) -> tuple[Records, Records]:
         """The records before a row, and the others."""
 
         def between(first: int, last: int, end: int) -> Records:

@@ -14,7 +14,7 @@ import xxhash
 
 from pretok.config import Source
 from pretok.errors import ConfigError, PretokError
-from pretok.fs.network import client_options, explain, filesystem, may_pass, with_retries
+from pretok.fs.network import client_options, explain, filesystem, limit_hub_timeout, may_pass, with_retries
 from pretok.sources.files import Extent, File, Records
 from pretok.sources.finding.discovery import make_file
 from pretok.sources.finding.listing import WILDCARD, Entry, local_entry, remote_entry, type_of
@@ -44,6 +44,7 @@ def _datasets() -> Any:
 
     # Its own retries sit above the decompressor, where they lose rows. We retry whole tasks.
     datasets.config.STREAMING_READ_MAX_RETRIES = 1
+    limit_hub_timeout()
     return datasets
 
 
@@ -95,7 +96,7 @@ def resolve_dataset(source: Source, index: int, commit: str | None) -> tuple[Sou
         problem = "it is gated: accept its terms on the Hub, and log in with `hf auth login`"
     except errors.RevisionNotFoundError:
         problem = f"it has no revision {source.revision!r}"
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+    except errors.RepositoryNotFoundError, errors.HFValidationError:
         problem = "the Hub has no such dataset; check the name, or for a private one log in with `hf auth login`"
     except Exception as error:
         if may_pass(error) or not isinstance(error, ValueError | FileNotFoundError):

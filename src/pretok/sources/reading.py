@@ -61,7 +61,7 @@ def read(extent: Extent, source: Source, chat: bool, has_special_tokens: bool = 
             if source.messages:
                 compose(batch, source.messages)
             yield from [batch] if chat or _is_sound(batch.values, file.type) else _checked(batch, file.type)
-    except (PretokError, MemoryError):
+    except PretokError, MemoryError:
         raise
     except Exception as error:  # Readers and remote filesystems have many errors, and none may pass for an end.
         if file.type == "iterable":

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from pretok.errors import PretokError
-from pretok.fs.network import Result, explain, filesystem, with_retries
+from pretok.fs.network import explain, filesystem, with_retries
 from pretok.sources.files import File
 from pretok.sources.stamps import check_unchanged, remote_stamp
 from pretok.sources.web import BLOCK, WebFile
@@ -96,7 +96,7 @@ class RemoteFile(io.RawIOBase):
     def _fetch(self, start: int, stop: int) -> bytes:
         return self.retrying(lambda: self.origin.fetch(start, stop))
 
-    def retrying(self, action: Callable[[], Result]) -> Result:
+    def retrying[Result](self, action: Callable[[], Result]) -> Result:
         def attempt() -> Result:
             try:
                 return action()
@@ -129,7 +129,7 @@ def failures_explained(url: str = "") -> Iterator[None]:
     """Put a library's error into words without secrets."""
     try:
         yield
-    except (PretokError, MemoryError, UnicodeDecodeError):
+    except PretokError, MemoryError, UnicodeDecodeError:
         raise
     except Exception as error:
         raise OSError(explain(error, url)) from error

@@ -3,7 +3,6 @@
 import codecs
 import contextlib
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -100,10 +99,8 @@ def _decompressor(compression: str) -> Any:
 
         return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
     if compression == "zstd":
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
+        from compression import zstd
+
         return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
     import bz2
     import lzma

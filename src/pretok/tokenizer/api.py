@@ -320,7 +320,7 @@ class Tokenizer:
         ):
             try:  # For a few ids, this is over before NumPy has begun.
                 return b"".join(map(self.tokens.__getitem__, given))
-            except (KeyError, TypeError):
+            except KeyError, TypeError:
                 pass  # What is wrong is said below.
         ids = self._select(given, skip_special, stop_at_eos)
         if (text := self.backend.decode(ids)) is not None:

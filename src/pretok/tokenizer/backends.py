@@ -152,7 +152,7 @@ class Tiktoken(Backend):
     def encode_segments(self, texts: list[str], allowed: frozenset[int]) -> list[Any]:
         try:
             encoded = [self.encoding.encode_to_numpy(text, disallowed_special=()) for text in texts]
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             raise
         except BaseException as error:  # A panic in tiktoken is no Exception.
             raise Unencodable(

@@ -135,7 +135,7 @@ def _from_gpt2_json(data: bytes, origin: str) -> Vocabulary:
         ranks = {bytes(map(as_byte.__getitem__, token)): rank for token, rank in json.loads(data).items()}
         del ranks[b"<|endoftext|>"]
         return Vocabulary.from_ranks(ranks)
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise ConfigError(f"{origin} is not GPT-2's vocab.json") from None
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pretok.errors import ConfigError
+from pretok.fs.network import limit_hub_timeout
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Vocabulary:
     size: int  # the largest rank plus one
 
     @classmethod
-    def from_ranks(cls, ranks: dict[bytes, int]) -> "Vocabulary":
+    def from_ranks(cls, ranks: dict[bytes, int]) -> Vocabulary:
         ordered = sorted(ranks.items(), key=lambda item: item[1])
         lines = (b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ordered)
         return cls(b"".join(lines), ordered[-1][1] + 1)
@@ -104,13 +105,14 @@ def hub_file(repository: str, name: str, revision: str | None = None) -> bytes |
     """A file of a model on the Hugging Face Hub, or None if there is no such file to be had."""
     from huggingface_hub import errors, hf_hub_download
 
+    limit_hub_timeout()
     try:
         return read_bytes(hf_hub_download(repository, name, revision=revision))
     except errors.EntryNotFoundError:  # Offline, this stands for any file that is not in the Hub's cache.
         return None
     except errors.GatedRepoError:
         problem = "it is gated: accept its terms on the Hub, and log in with `hf auth login`"
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+    except errors.RepositoryNotFoundError, errors.HFValidationError:
         problem = "there is no such file, folder or Hub model (a private one needs `hf auth login`)"
     except Exception as error:
         problem = str(error).partition("\n")[0]

@@ -59,7 +59,7 @@ def earlier_plan(output: Folder) -> Plan | None:
 def read_plan(folder: Folder, name: str) -> Plan | None:
     try:
         plan: Plan = from_json(folder.read(name), Plan)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except ValueError:
         raise PretokError(f"{folder}/{name} is damaged; start afresh with --overwrite") from None

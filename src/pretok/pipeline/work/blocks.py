@@ -21,7 +21,7 @@ class Schema(NamedTuple):
     per_document: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def of(cls, documents: Documents) -> "Schema":
+    def of(cls, documents: Documents) -> Schema:
         return cls(
             documents.ids.dtype.str,
             tuple((name, values.dtype.str) for name, values in documents.per_token.items()),

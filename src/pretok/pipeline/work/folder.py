@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,7 +22,6 @@ from pretok.pipeline.work.names import Part
 from pretok.pipeline.work.receipts import Receipt, Skipped
 from pretok.sources.tasks import Task
 
-Record = TypeVar("Record")
 MOST_NEARBY = 256  # files of parts on this machine's own disk; a lost machine costs that many
 LEAST_FREE_BYTES = 4 << 30  # to be left on that disk
 
@@ -34,7 +33,7 @@ class Position(NamedTuple):
     train_tokens: int = 0
     is_exact: bool = True  # After a missing receipt, the true numbers may be higher.
 
-    def after(self, receipt: Receipt) -> "Position":
+    def after(self, receipt: Receipt) -> Position:
         documents = Counter({split: block.documents for split, block in receipt.blocks.items()})
         tokens = receipt.blocks["train"].tokens if "train" in receipt.blocks else 0
         return Position(self.documents + documents, self.train_tokens + tokens, self.is_exact)
@@ -104,7 +103,7 @@ class Work(LocalFolder):
     def save(self, name: str, record: Any, durable: bool = False) -> None:
         self.write(name, seal(msgspec.msgpack.encode(record)), durable)
 
-    def load(self, name: str, kind: type[Record]) -> Record | None:
+    def load[Record](self, name: str, kind: type[Record]) -> Record | None:
         """None if the record is missing or damaged."""
         try:
             data = unseal(self.read(name))

@@ -35,7 +35,7 @@ class Piece(NamedTuple):
     tokens: int
 
     @classmethod
-    def of(cls, whole: Block | Bucket) -> "Piece":
+    def of(cls, whole: Block | Bucket) -> Piece:
         return cls(whole, 0, whole.documents, whole.tokens)
 
     def offsets(self, work: Work) -> Offsets:

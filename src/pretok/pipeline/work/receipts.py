@@ -59,6 +59,6 @@ class Receipt(Struct):
     def has_skipped(self) -> bool:
         return any(fate & Fate.BAD for fate in self.fates)
 
-    def has_same_input(self, other: "Receipt") -> bool:
+    def has_same_input(self, other: Receipt) -> bool:
         same = (self.digest, self.last, self.lines) == (other.digest, other.last, other.lines)
         return same and not self.failure and not other.failure

@@ -123,7 +123,7 @@ def _data_among(entries: list[Entry], source: Source) -> Iterator[Entry]:
             listed = [
                 each["filename"] for each in json.loads(_folder(folder, source).read("state.json"))["_data_files"]
             ]
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             return None
         if missing := [name for name in listed if posixpath.join(folder, name) not in names]:
             raise PretokError(

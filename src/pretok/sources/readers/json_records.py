@@ -125,7 +125,7 @@ def _line_readers(field: Wanted, chat: bool) -> tuple[Any, Callable[[Any], Any],
     def lenient(line: bytes) -> Any:
         try:
             return value_of(decoder.decode(line))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             pass  # Python's json takes NaN and lone surrogates, as it writes them, and explains the rest.
         if len(line) > BATCH_BYTES and isinstance(field, str):  # Parsing all of it would take ten times its size.
             names = _keys_of(line)
@@ -149,7 +149,7 @@ def _line_readers(field: Wanted, chat: bool) -> tuple[Any, Callable[[Any], Any],
 def _keys_of(line: bytes) -> list[str]:
     try:
         return list(msgspec.json.decode(line, type=dict[str, msgspec.Raw]))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return []
 
 
@@ -188,7 +188,7 @@ def _fill(batch: Records, text: bytes, field: Wanted, chat: bool) -> None:
         batch.values = list(records) if chat else Texts.from_bytes(map(str.encode, records))
         batch.end += len(batch.values)
         batch.places = range(done + 1, batch.end + 1)
-    except (ValueError, TypeError, RecursionError):  # a blank line, a null, or something bad
+    except ValueError, TypeError, RecursionError:  # a blank line, a null, or something bad
         lines = text.removesuffix(b"\n").split(b"\n")
         batch.end += len(lines)
         batch.places = [place for place, line in enumerate(lines, done + 1) if line.strip()]
@@ -265,7 +265,7 @@ def _is_cut_short(line: bytes) -> bool:
     text = line.decode(errors="replace").strip()
     try:
         json.JSONDecoder(strict=False).raw_decode(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text.startswith(("{", "\0"))  # A download may have had its room set aside, as zeros.
     return False
 

@@ -6,7 +6,7 @@ import functools
 import heapq
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -31,7 +31,6 @@ from pretok.sources.streams import open_file
 
 FEW_ROWS = 8  # read at a time where nothing tells how large they are
 LARGEST_READ = 16 << 20  # Rows that may take more than this are read a few at a time.
-Rows = TypeVar("Rows", Texts, pa.RecordBatch)
 _last_footer: dict[File, tuple[Any, list[int]]] = {}
 
 
@@ -72,8 +71,8 @@ def read_parquet(extent: Extent, source: Source, chat: bool) -> Iterator[Records
             )
 
 
-def _parts(
-    extent: Extent, field: Wanted, chat: bool, read: Callable[["_Reader", int], Iterator[Rows]]
+def _parts[Rows: (Texts, pa.RecordBatch)](
+    extent: Extent, field: Wanted, chat: bool, read: Callable[[_Reader, int], Iterator[Rows]]
 ) -> Iterator[tuple[Rows, float]]:
     """What `read` gives of each row group, with the bytes of the file that it accounts for."""
     file = extent.file
@@ -93,7 +92,7 @@ def _parts(
                 raise BadFile(f"corrupt: row group {group} gave {rows - left} of its {rows} rows")
 
 
-def _joined(
+def _joined[Rows: (Texts, pa.RecordBatch)](
     parts: Iterable[tuple[Rows, float]], size_of: Callable[[Rows], int], join: Callable[[list[Rows]], Rows]
 ) -> Iterator[tuple[Rows, float]]:
     """Small parts joined into ones that are worth encoding. What was read before an error is given before it."""

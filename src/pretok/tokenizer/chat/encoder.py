@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ from pretok.tokenizer.presets import Rules
 
 USUAL_ROLES = tuple(ROLES)
 LAST = "last"  # in `train_on`: the assistant's last message
-Parsed = TypeVar("Parsed")
 
 
 class TextEncoder(Protocol):
@@ -57,7 +56,7 @@ class EncodedChat(NamedTuple):
     trained: NDArray[np.uint32]  # how many tokens
 
 
-class ChatEncoder(ABC, Generic[Parsed]):
+class ChatEncoder[Parsed](ABC):
     for_template: ClassVar[bool]
     usual = frozenset(ROLES.values())
 

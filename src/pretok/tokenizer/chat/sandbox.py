@@ -272,7 +272,7 @@ class Program:
             return trace._finish(self._template.root_render_func(context))
         except Runaway:
             raise
-        except (RecursionError, MemoryError):
+        except RecursionError, MemoryError:
             raise Runaway("using up its memory") from None
         except Exception as error:
             raise ValueError(f"the chat template refuses the conversation: {str(error)[:300]}") from None

@@ -19,7 +19,7 @@ def from_json(value: Any) -> Any:
     """What a JSON string holds. Anything else comes back as it is, for the caller to take or refuse."""
     try:
         return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return value
 
 

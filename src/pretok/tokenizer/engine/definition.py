@@ -53,7 +53,7 @@ class Definition(Struct, frozen=True):
     splitter: Splitter
 
     @classmethod
-    def of(cls, steps: Iterable[Step], splitter: Splitter) -> "Definition":
+    def of(cls, steps: Iterable[Step], splitter: Splitter) -> Definition:
         """Without the steps that have nothing to search for."""
         return cls(tuple(step for step in steps if step.kind != REPLACE or step.tokens or step.strings), splitter)
 

@@ -175,7 +175,7 @@ def _vocabulary_and_merges(model: Json) -> tuple[dict[str, int], Any]:
         parts = np.fromiter(map(vocabulary.__getitem__, itertools.chain.from_iterable(pairs)), np.int64)
         merged = np.fromiter(map(vocabulary.__getitem__, map("".join, pairs)), np.int64)
         return vocabulary, np.column_stack([parts.reshape(len(pairs), 2), merged, np.arange(len(pairs))])
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise Unknown("a merge that is not two tokens that make a third") from None
 
 
