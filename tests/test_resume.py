@@ -21,7 +21,7 @@ from pretok import ConfigError, PretokError
 from pretok.executors.local import Processes
 from pretok.executors.scheduler import Scheduler
 from pretok.fs.folders import LocalFolder
-from pretok.jobs.text import TextJob
+from pretok.jobs.recipe import Recipe
 from pretok.pipeline import shuffle
 from pretok.sources import streams
 
@@ -36,9 +36,9 @@ def encoded(in_process, small_tasks, monkeypatch):
     monkeypatch.setattr(streams, "BATCH_BYTES", 3000)
     for name, value in {"RUN_BYTES": 60_000, "BUCKET_BYTES": 40_000, "MOST_BITS": 2, "EARLY_BYTES": 50_000}.items():
         monkeypatch.setattr(shuffle, name, value)
-    counts, encode = [], TextJob.encode
+    counts, encode = [], Recipe.encode
     monkeypatch.setattr(
-        TextJob, "encode", lambda self, batch: counts.append(len(batch.values)) or encode(self, batch)
+        Recipe, "encode", lambda self, batch: counts.append(len(batch.values)) or encode(self, batch)
     )
     return counts
 
@@ -359,7 +359,7 @@ def test_a_failure_keeps_the_shards_of_another_work_dir(encoded, monkeypatch):
     stop_after(60, write("in.jsonl", jsonl(TEXTS)), shard_tokens=6000, work_dir="work")
     before = inodes("train/shard-00000.npy")
     with monkeypatch.context() as patch, pytest.raises(PretokError, match="unreadable"):
-        patch.setattr(TextJob, "read", Mock(side_effect=PretokError("unreadable")))
+        patch.setattr(Recipe, "read", Mock(side_effect=PretokError("unreadable")))
         run("in.jsonl", shard_tokens=6000, work_dir="mistyped")
     assert before == inodes("train/shard-00000.npy")
     run("in.jsonl", shard_tokens=6000, work_dir="work")

@@ -17,7 +17,7 @@ import pretok
 from pretok import PretokError
 from pretok.config import FORMATS
 from pretok.fs import folders, mounts, sinks, uploads
-from pretok.jobs.text import TextJob
+from pretok.jobs.recipe import Recipe
 from pretok.pipeline import assemble, driver, encode, progress
 from pretok.pipeline.work import folder, names
 from pretok.sources import streams, tasks
@@ -95,10 +95,8 @@ def test_threads_within_a_task_change_nothing(local, monkeypatch, tail, on_error
     write("in.jsonl.gz", gzip.compress(jsonl(TEXTS) + tail + jsonl(TEXTS[:200]) * tail.endswith(b"\n")))
     alone = outcome("alone")
     local()
-    threads, encode_batch = set(), TextJob.encode
-    monkeypatch.setattr(
-        TextJob, "encode", lambda *given: threads.add(threading.get_ident()) or encode_batch(*given)
-    )
+    threads, encode_batch = set(), Recipe.encode
+    monkeypatch.setattr(Recipe, "encode", lambda *given: threads.add(threading.get_ident()) or encode_batch(*given))
     monkeypatch.setattr(encode, "THREADS_AFTER_BYTES", 10_000)
     monkeypatch.setitem(driver.POLL_SECONDS, True, 0)
     assert outcome("out") == alone and contents("out", "train/*") == contents("alone", "train/*")

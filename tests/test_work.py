@@ -15,7 +15,7 @@ from test_resume import inodes, stop_after
 import pretok
 from pretok import ConfigError
 from pretok.documents import Documents
-from pretok.jobs.text import TextJob
+from pretok.jobs.recipe import Recipe
 from pretok.pipeline import encode
 from pretok.pipeline.work import names
 from pretok.pipeline.work.blocks import BlockWriter, Schema
@@ -96,7 +96,7 @@ def test_finished_shards_of_another_version_are_kept(shuffle):
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_shards_that_this_version_would_not_write_are_refused(shuffle, monkeypatch):
     config = {"shard_tokens": 2000, "shuffle": shuffle}
-    finished, read = begin_with_the_first_release(**config), TextJob.read
+    finished, read = begin_with_the_first_release(**config), Recipe.read
 
     def read_differently(job, extent):
         for batch in read(job, extent):
@@ -104,7 +104,7 @@ def test_shards_that_this_version_would_not_write_are_refused(shuffle, monkeypat
             batch.values = dataclasses.replace(batch.values, data=np.frombuffer(data, np.uint8))
             yield batch
 
-    monkeypatch.setattr(TextJob, "read", read_differently)
+    monkeypatch.setattr(Recipe, "read", read_differently)
     for _ in range(2):
         with pytest.raises(ConfigError, match=r"another version of pretok, and its train/shard-0000.\.npy"):
             run("in.jsonl", **config)

@@ -15,7 +15,7 @@ import psutil
 
 from bench.measuring import peak_memory, timed
 from pretok.config import check_config
-from pretok.jobs.text import prepare
+from pretok.jobs.preparing import prepare
 from pretok.pipeline.encode import encode_task
 from pretok.sources.files import File
 from pretok.sources.tasks import plan_tasks

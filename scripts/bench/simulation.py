@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from pretok.config import check_config
 from pretok.executors.scheduler import Executor
 from pretok.jobs.planning import describe_tokenizer, make_plan
-from pretok.jobs.text import TextJob
+from pretok.jobs.recipe import Recipe
 from pretok.pipeline.encode import encode_task
 from pretok.pipeline.lifecycle import execute
 from pretok.pipeline.output.changes import files_of
@@ -67,7 +67,7 @@ if __name__ == "__main__":
         Input({}, None, [InputFile(name, TASKS_EACH * LARGEST, "0" * 32, "parquet", None, True) for name in names])
     ]
     output, work = folders(config)
-    job = TextJob(config, plan, output, work, list(config.input), tokenizer)
+    job = Recipe(config, plan, output, work, ["corpus"], list(config.input), None, {})
     start = time.perf_counter()
     manifest, _ = execute(job, files_of(plan), Pretending(), overwrite=False)
     assert manifest.counts["read"] >= FILES * TASKS_EACH * DOCUMENTS

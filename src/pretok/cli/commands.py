@@ -110,9 +110,10 @@ class _ListsKeys(_TakesKeys):
 @commands.command(cls=_ListsKeys)
 @click.argument("arguments", nargs=-1, metavar="[CONFIG] [KEY=VALUE]...")
 @overwrite_option
+@click.option("--append", is_flag=True, help="Add the input's new files to a finished output, as new shards.")
 @click.option("--dry-run", "is_dry", is_flag=True, help="Check everything and estimate the job, writing nothing.")
 @quiet_option
-def run(arguments: tuple[str, ...], overwrite: bool, is_dry: bool, quiet: bool) -> None:
+def run(arguments: tuple[str, ...], overwrite: bool, append: bool, is_dry: bool, quiet: bool) -> None:
     """Tokenize a corpus. Run again, it resumes.
 
     \b
@@ -125,12 +126,15 @@ def run(arguments: tuple[str, ...], overwrite: bool, is_dry: bool, quiet: bool) 
     has_file = bool(arguments) and ("=" not in arguments[0] or os.path.isfile(arguments[0]))
     config = check_config(read_config(arguments[0] if has_file else None, arguments[has_file:]))
     if not is_dry:
-        _run_and_report(config.output, quiet, lambda: run_checked(config, overwrite, may_fork=True))
+        _run_and_report(config.output, quiet, lambda: run_checked(config, overwrite, append, may_fork=True))
         return
     from pretok.cli import reports
     from pretok.jobs.dry_run import dry_run
 
-    click.echo(reports.expectations(*dry_run(config, overwrite, quiet)))
+    estimate, tokenizer = dry_run(config, overwrite, append, quiet)
+    click.echo(reports.expectations(estimate, tokenizer) if estimate else "Dry run: there are no new files.")
+    if estimate and estimate.shortfalls:
+        raise PretokError("by this estimate, " + "\nAlso, ".join(estimate.shortfalls))
 
 
 @commands.command(cls=_TakesKeys)
@@ -140,11 +144,13 @@ def run(arguments: tuple[str, ...], overwrite: bool, is_dry: bool, quiet: bool) 
 @overwrite_option
 @quiet_option
 def convert(out: str, new: str, settings: tuple[str, ...], overwrite: bool, quiet: bool) -> None:
-    """Write OUT again with another format or shard_tokens, or shuffled."""
+    """Write OUT again with another format or shard_tokens, shuffled or packed."""
     from pretok.config.file import read_config
     from pretok.jobs.convert import convert_checked
 
-    _run_and_report(new, quiet, lambda: convert_checked(out, new, read_config(None, settings), overwrite))
+    _run_and_report(
+        new, quiet, lambda: convert_checked(out, new, read_config(None, settings), overwrite, may_fork=True)
+    )
 
 
 @commands.command()
@@ -169,12 +175,16 @@ def inspect(out: str, doc: int | None, split: str | None, as_json: bool) -> None
         ids, mask = documents[doc], documents.loss_mask(doc) if manifest.loss_mask else None
     except IndexError as error:
         raise ConfigError(f"--doc: {error}") from None
+    origin = documents.metadata(doc) if manifest.has_metadata else {}
     if as_json:
-        click.echo(json.dumps({"ids": ids.tolist()} | ({} if mask is None else {"loss_mask": mask.tolist()})))
+        shown = {"ids": ids.tolist()} | ({} if mask is None else {"loss_mask": mask.tolist()})
+        click.echo(json.dumps(shown | ({"metadata": origin} if origin else {}), default=str))
     else:
         from pretok.jobs.planning import tokenizer_of
 
-        click.echo(reports.token_by_token(tokenizer_of(manifest), ids, mask, shorten=True))
+        click.echo(
+            reports.provenance(origin) + reports.token_by_token(tokenizer_of(manifest), ids, mask, shorten=True)
+        )
 
 
 @commands.command()

@@ -11,7 +11,7 @@ from pretok.documents import LOSS_MASK, Documents
 from pretok.errors import printable
 from pretok.fs.folders import Folder, LocalFolder
 from pretok.shards import formats
-from pretok.shards.manifest import SKIPPED, Manifest
+from pretok.shards.manifest import SKIPPED, Manifest, SourceCounts
 from pretok.units import duration, metric, plural
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ SHOWN_CHARACTERS = 200
 NOTES = {
     "empty": "empty",
     "bad": f"bad (listed in {SKIPPED})",
+    "filtered": "filtered out by `where`",
     "repaired": "with a lone surrogate replaced",
     "sliced": "sliced",
     "spells_special": "with a special token spelled out as text (see allowed_special)",
@@ -31,6 +32,7 @@ NOTES = {
     "untrained": "with nothing to train on",
     "reasoning_dropped": "with reasoning that the chat template drops",
 }
+DROPPED = ("filtered", "empty", "bad", "untrained")
 CHAT_NOTES = {
     "spells_special": "with a special token spelled out as text",
     "untrained": "left out with nothing to train on",
@@ -43,12 +45,36 @@ def table(rows: Sequence[Sequence[Any]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
+def source_table(sources: Sequence[SourceCounts]) -> str:
+    """What each source gives to training, what it holds out, and what it drops."""
+    total = max(sum(each.tokens for each in sources), 1)
+    columns = {
+        "source": [each.label for each in sources],
+        "documents": [f"{each.documents:,}" for each in sources],
+        "tokens": [f"{each.tokens:,}" for each in sources],
+        "share": [f"{each.tokens / total:.1%}" for each in sources],
+        "epochs": [f"{each.epochs:.3g}" for each in sources],
+        "bytes/token": [f"{each.bytes_per_token:.2f}" for each in sources],
+    }
+    others = {"validation": [each.validation_documents for each in sources]}
+    others |= {name: [each.counts.get(name, 0) for each in sources] for name in DROPPED}
+    columns |= {name: [f"{count:,}" for count in counts] for name, counts in others.items() if any(counts)}
+    return table([list(columns), *zip(*columns.values(), strict=True)])
+
+
+def provenance(metadata: dict[str, Any]) -> str:
+    rows = [(name, f"{value!s:.{SHOWN_CHARACTERS}}") for name, value in metadata.items() if value is not None]
+    return table(rows) + "\n\n" if rows else ""
+
+
 def _splits_and_records(manifest: Manifest, names: Iterable[str]) -> Iterator[str]:
     for name in names:
         split = manifest.splits[name]
         size = metric(split.bytes, "B")
         counts = map(plural, (split.documents, split.tokens, len(split.shards)), ("document", "token", "shard"))
         yield f"{printable(name)}: {', '.join(counts)}, {size}"
+        if (length := manifest.row_length) and split.rows:
+            yield f"  in {plural(split.rows, 'row')} of up to {length:,} tokens, {split.tokens / (split.rows * length):.2%} full"
     said = NOTES
     if trained := manifest.counts.get("trained_tokens"):
         share = trained / sum(split.tokens for split in manifest.splits.values())
@@ -73,10 +99,12 @@ def summary(folder: Folder, manifest: Manifest, seconds: float | None) -> str:
     path = "FOLDER" if not local else folder.name if folder.name[0].isalnum() else folder.url
     usage = formats.BY_NAME[manifest.format].usage(path, manifest)
     copying = [] if local else ["To train on it, copy it to a local FOLDER."]
-    return "\n".join([outcome, *_splits_and_records(manifest, manifest.splits), *copying, usage])
+    return "\n".join(
+        [outcome, *_splits_and_records(manifest, manifest.splits), source_table(manifest.sources), *copying, usage]
+    )
 
 
-def expectations(estimate: Estimate, tokenizer: Tokenizer) -> str:
+def expectations(estimate: Estimate, tokenizer: Tokenizer | None) -> str:
     lines = [
         f"Dry run: nothing was written. From {metric(estimate.sampled_bytes, 'B')} of text, expect about:",
         f"tokens     {estimate.tokens:,.0f}",
@@ -84,9 +112,11 @@ def expectations(estimate: Estimate, tokenizer: Tokenizer) -> str:
         f"shards     {estimate.shards:,}",
         f"disk       {metric(estimate.disk, 'B')}, and up to {metric(estimate.peak_disk, 'B')} while running",
         f"time       {duration(estimate.seconds)} with {plural(estimate.workers, 'worker')}",
+        "",
+        source_table(estimate.sources),
     ]
     caution = [] if estimate.is_whole else ["Some input does not tell its size, so these may be far too low."]
-    if estimate.example and LOSS_MASK in estimate.example.per_token:
+    if tokenizer and estimate.example and LOSS_MASK in estimate.example.per_token:
         lines += ["", "The first conversation:", *_trained_parts(tokenizer, estimate.example)]
     return "\n".join(lines + caution)
 
@@ -107,7 +137,15 @@ def inspection(manifest: Manifest, facts: dict[str, Any]) -> str:
         printable(heading.replace(": None", ": none")),
         *_splits_and_records(manifest, facts["splits"]),
         f"{facts['bytes_per_token']:.2f} bytes of text per token",
+        "",
+        source_table(manifest.sources),
     ]
+    held_out = manifest.splits["validation"].shards if "validation" in facts["splits"] else []
+    for label, own in itertools.groupby(held_out, lambda shard: shard.source):
+        paths = [shard.path for shard in own]
+        lines += [printable(f"Validation of {label}: {' to '.join(dict.fromkeys([paths[0], paths[-1]]))}")] * bool(
+            label
+        )
     for name, split in facts["splits"].items():
         if bins := split["histogram"]:
             tallest = max(each["documents"] for each in bins)

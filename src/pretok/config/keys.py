@@ -193,7 +193,7 @@ class Config:
         shown="required",
         shapes=Shapes.INDIRECTLY,
     )
-    tokenizer: TokenizerConfig = key(
+    tokenizer: TokenizerConfig | None = key(
         tokenizer,
         "A preset, a folder, a Hub id such as `Qwen/Qwen3-8B`, or a mapping.",
         shown="required, unless all sources are finished outputs",
@@ -265,6 +265,8 @@ class Config:
 def settings(config: Config) -> dict[str, Any]:
     """The keys that a plan records, and that must be the same when a run resumes."""
     found = {name: getattr(config, name) for name in shaping_keys(Config)}
+    if any(each.weight for each in config.input):
+        found["weights"] = [(each.weight, each.max_epochs or 1.0) for each in config.input]
     found["attention_mask"] = config.attention_mask or None
     return found if config.shuffle else found | {"seed": None}
 
@@ -274,14 +276,40 @@ def check_config(given: Any) -> Config:
         if word in given:
             raise ConfigError(f"unknown key {word!r}; it belongs to a source: input.{word}=...")
     config = section(Config, given, "")
-    for name in ("input", "tokenizer", "output"):
+    for name in ("input", "output"):
         if not getattr(config, name):
             raise ConfigError(f"{name} is missing: set it in the config, or add {name}=... to the command")
-    if config.max_tokens and len(config.input) > 1:
-        raise ConfigError("max_tokens takes the first documents, which would drop whole sources; use one source")
+    labels = [each.label for each in config.input if each.label]
+    if twice := [label for label in labels if labels.count(label) > 1]:
+        raise ConfigError(f"input: two sources have the label {twice[0]!r}")
+    if _check_weights(config):
+        if given.get("shuffle") is not None and not config.shuffle:
+            raise ConfigError("shuffle: false does not go with weights, as the sources would follow one another")
+        config = dataclasses.replace(config, shuffle=True)
+    if config.chat and config.pack:
+        if (longest := config.chat.max_length or config.pack.length) > config.pack.length:
+            raise ConfigError("chat.max_length is longer than a packed row; lower it, or leave it out")
+        config = dataclasses.replace(config, chat=dataclasses.replace(config.chat, max_length=longest))
     if config.chat and config.allowed_special:
         raise ConfigError("allowed_special does not go with chat: a message's content always stays text")
     return dataclasses.replace(config, input=tuple(_with_field(each, bool(config.chat)) for each in config.input))
+
+
+def _check_weights(config: Config) -> bool:
+    """Whether the sources have weights."""
+    is_weighted = any(each.weight for each in config.input)
+    for index, each in enumerate(config.input):
+        if is_weighted and not each.weight:
+            raise ConfigError(f"input.{index} has no weight; give one to every source, or to none")
+        if each.max_epochs and (each.max_epochs < 1 or not is_weighted):
+            raise ConfigError(f"input.{index}.max_epochs must be at least 1, and needs a weight to fill")
+    if is_weighted and not config.max_tokens:
+        raise ConfigError("weights need max_tokens, the size of the mix")
+    if config.max_tokens and len(config.input) > 1 and not is_weighted:
+        raise ConfigError(
+            "max_tokens takes the first documents, which would drop whole sources; give each source a weight"
+        )
+    return is_weighted
 
 
 def _with_field(source: Source, chat: bool) -> Source:

@@ -1,10 +1,10 @@
 """The keys, described for editors and for `pretok run --help`."""
 
 from pretok.config.checks import JsonSchema
-from pretok.config.keys import ChatConfig, Config, Source, TokenizerConfig
+from pretok.config.keys import ChatConfig, Config, PackConfig, Source, TokenizerConfig
 from pretok.config.sections import keys_of, section_schema
 
-SECTIONS = {"": Config, "input.": Source, "tokenizer.": TokenizerConfig, "chat.": ChatConfig}
+SECTIONS = {"": Config, "input.": Source, "tokenizer.": TokenizerConfig, "chat.": ChatConfig, "pack.": PackConfig}
 
 
 def json_schema() -> JsonSchema:

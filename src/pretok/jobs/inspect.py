@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from pretok.fs.folders import Folder
@@ -27,10 +28,12 @@ def statistics(folder: Folder, manifest: Manifest, only_split: str | None = None
             "longest": longest,
             "histogram": [{"from": 1 << n - 1, "to": (1 << n) - 1, "documents": int(counts[n])} for n in powers],
         }
-    tokens = sum(split.tokens for split in manifest.splits.values())
+        if (length := manifest.row_length) and split.rows:
+            splits[name] |= {"rows": split.rows, "fill": split.tokens / (split.rows * length)}
     facts = {name: getattr(manifest, name) for name in ("format", "dtype", "bos_id", "eos_id", "counts")}
     return facts | {
         "tokenizer": manifest.tokenizer["name"],
-        "bytes_per_token": manifest.counts["text_bytes"] / tokens,
+        "bytes_per_token": manifest.bytes_per_token,
+        "sources": msgspec.to_builtins(manifest.sources),
         "splits": splits,
     }

@@ -1,5 +1,6 @@
 """From a config to a plan: the tokenizer, the markers and the files, all pinned."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pretok.config import Config, Source, given_keys, settings
@@ -10,10 +11,15 @@ from pretok.shards.manifest import FORMAT_VERSION, Input, InputFile, Manifest, P
 from pretok.sources.files import File
 from pretok.sources.finding.discovery import find_files
 from pretok.sources.hub import resolve_dataset
+from pretok.sources.readers import parquet
+from pretok.sources.tasks import LARGEST, SMALLEST, SMALLEST_REMOTE
 from pretok.tokenizer.api import Tokenizer
 from pretok.tokenizer.chat.template import Template
 from pretok.tokenizer.loading import load_tokenizer
 from pretok.urls import redact
+
+SMALLEST_DRAWN = 1 << 10  # bytes in a weighted source's task
+MOST_DRAWN = 1 << 16  # tasks that the driver lists of such a source, unless they are of the largest size
 
 
 def describe_tokenizer(tokenizer: Tokenizer, template: Template | None) -> dict[str, Any]:
@@ -68,27 +74,54 @@ def make_plan(config: Config, tokenizer: dict[str, Any]) -> Plan:
         tokenizer=tokenizer,
         inputs=[],
     )
-    if plan.loss_mask and not layout.holds_mask:
-        able = ", ".join(name for name, each in formats.BY_NAME.items() if each.holds_mask)
-        raise ConfigError(f"format: {config.format} cannot hold chat's loss mask; choose from {able}")
+    for is_needed, ability, lack in (
+        (plan.loss_mask, "holds_mask", "cannot hold chat's loss mask"),
+        (config.pack, "holds_rows", "does not go with `pack`, as its trainers would ignore the rows"),
+    ):
+        if is_needed and not getattr(layout, ability):
+            able = ", ".join(name for name, each in formats.BY_NAME.items() if getattr(each, ability))
+            raise ConfigError(f"format: {config.format} {lack}; choose from {able}")
+    if config.attention_mask and config.format != "arrow":
+        raise ConfigError("attention_mask is a column of `format: arrow`")
+    if config.chat and config.pack and config.pack.method == "concatenate":
+        raise ConfigError("pack: concatenate would cut conversations across rows; use best_fit")
     if objection := layout.objection(plan):
         raise ConfigError(f"format: {objection}")
     as_read_back: Plan = from_json(to_json(plan), Plan)
     return as_read_back
 
 
+def task_bytes(files: list[File], share: int) -> int:
+    """How much a weighted source draws at a time. A token takes 2 to 4 bytes, so a share needs 32 tasks or more."""
+    usual = max(SMALLEST_REMOTE if files[0].is_remote else SMALLEST, share // 512)
+    least = sum(file.size for file in files) // MOST_DRAWN
+    if files[0].type == "parquet":  # A smaller task would mostly have no row group that starts within it.
+        least = max(least, parquet.row_group_bytes(files[0]))
+    return min(max(min(share // 16, usual), least, SMALLEST_DRAWN), LARGEST)
+
+
+def described(source: Source) -> dict[str, Any]:
+    """A source as the manifest records it."""
+    return dict(map_strings(redact, {key: value for key, value in given_keys(source).items() if key != "rows"}))
+
+
 def resolve_inputs(
-    sources: tuple[Source, ...], earlier: list[Input]
+    sources: tuple[Source, ...], earlier: list[Input], known: Mapping[int, list[File]]
 ) -> tuple[list[Source], list[File], list[Input]]:
-    """The sources as workers need them, their files, and both as the manifest records them."""
+    """The sources as workers need them, their files, and both as the manifest records them.
+
+    Some sources' files are `known` already.
+    """
     pinned, files, inputs = [], [], []
     for index, source in enumerate(sources):
-        described = map_strings(redact, {key: value for key, value in given_keys(source).items() if key != "rows"})
+        recorded = described(source)
         variables = map_strings(redact, url_variables(vars(source)))
-        if source.path:
+        if index in known:
+            found = known[index]
+        elif source.path:
             found = find_files(source, index)
         else:
-            commit = next((each.commit for each in earlier if each.source == described), None)
+            commit = next((each.commit for each in earlier if each.source == recorded), None)
             source, found = resolve_dataset(source, index, commit)
         found = [file._replace(name=hide(file.name, variables)) for file in found] if variables else found
         pinned.append(source)
@@ -97,5 +130,5 @@ def resolve_inputs(
             InputFile(file.name, file.size, file.stamp, file.type, file.compression, file.divisible)
             for file in found
         ]
-        inputs.append(Input(described, source.revision, listed))
+        inputs.append(Input(recorded, source.revision, listed))
     return pinned, files, inputs

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pretok.config import Config, check_config, usable_cpus
 from pretok.config.file import read_config
+from pretok.errors import ConfigError
 from pretok.executors.local import Processes
 from pretok.executors.scheduler import Executor
 from pretok.logs import logging_to_stderr
@@ -16,11 +17,14 @@ if TYPE_CHECKING:
 
 
 def run(
-    config: str | os.PathLike[str] | Mapping[str, Any], overwrite: bool = False, quiet: bool = False
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    overwrite: bool = False,
+    quiet: bool = False,
+    append: bool = False,
 ) -> dict[str, Any]:
     """Tokenize a corpus, or go on with it, and return the manifest. `config` is a YAML file or a dict."""
     with logging_to_stderr(quiet):
-        return as_dict(run_checked(check_config(read_config(config)), overwrite)[0])
+        return as_dict(run_checked(check_config(read_config(config)), overwrite, append)[0])
 
 
 def as_dict(manifest: Manifest) -> dict[str, Any]:
@@ -29,13 +33,29 @@ def as_dict(manifest: Manifest) -> dict[str, Any]:
     return dict(msgspec.to_builtins(manifest))
 
 
-def run_checked(config: Config, overwrite: bool, may_fork: bool = False) -> tuple[Manifest, bool]:
+def run_checked(config: Config, overwrite: bool, append: bool, may_fork: bool = False) -> tuple[Manifest, bool]:
     with executor_for(config, may_fork) as executor:
-        from pretok.jobs.text import prepare
-        from pretok.pipeline.lifecycle import execute
+        from pretok.jobs.preparing import prepare
+        from pretok.pipeline import lifecycle
 
-        job, files = prepare(config, overwrite)
-        return execute(job, files, executor, overwrite)
+        job, files = prepare(config, overwrite, append := is_appending(config, overwrite, append))
+        return (
+            lifecycle.append(job, files, executor) if append else lifecycle.execute(job, files, executor, overwrite)
+        )
+
+
+def is_appending(config: Config, overwrite: bool, append: bool) -> bool:
+    """Until there is a finished output, --append is a run like any other."""
+    from pretok.fs.folders import folder_at
+    from pretok.shards.manifest import MANIFEST
+
+    if append and overwrite:
+        raise ConfigError("--append keeps the old shards, and --overwrite replaces them; choose one")
+    if append and config.max_tokens:
+        raise ConfigError(
+            "--append does not go with max_tokens or weights, as new files would change the old shards"
+        )
+    return append and folder_at(config.output).size(MANIFEST) is not None
 
 
 def executor_for(config: Config, may_fork: bool = False) -> contextlib.closing[Executor]:
@@ -47,4 +67,4 @@ def executor_for(config: Config, may_fork: bool = False) -> contextlib.closing[E
 
 
 def local_workers(count: int, may_fork: bool = False) -> Executor:
-    return Processes(count, ("pyarrow.parquet", "pretok.jobs.text", "pretok.pipeline.lifecycle"), may_fork)
+    return Processes(count, ("pyarrow.parquet", "pretok.jobs.preparing", "pretok.pipeline.lifecycle"), may_fork)

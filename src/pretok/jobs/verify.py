@@ -9,7 +9,7 @@ import numpy as np
 from pretok.config import usable_cpus
 from pretok.errors import PretokError
 from pretok.fs.folders import Folder, checksum
-from pretok.shards import formats
+from pretok.shards import formats, metadata
 from pretok.shards.formats.base import Chunk
 from pretok.shards.manifest import SPLITS, Manifest, Shard, Stored
 
@@ -30,16 +30,22 @@ def file_problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
             )
             if looks_like_shard and f"{split}/{name}" not in listed:
                 yield f"{split}/{name}: a stray file, which the manifest does not list"
-    counts, written = manifest.counts, sum(split.documents for split in manifest.splits.values())
-    # An output without `trained_tokens` is from when conversations with nothing to train on were written.
-    left_out = (
-        counts["empty"]
-        + counts["bad"]
-        + counts.get("filtered", 0)
-        + counts["untrained"] * ("trained_tokens" in counts)
-    )
-    if counts["written"] != written or counts["read"] != written + left_out:
+    if not _counts_add_up(manifest):
         yield "manifest.json: its counts do not add up"
+
+
+def _counts_add_up(manifest: Manifest) -> bool:
+    counts, sources = manifest.counts, manifest.sources
+    # An output without `trained_tokens` is from when conversations with nothing to train on were written.
+    untrained = counts["untrained"] * ("trained_tokens" in counts)
+    left_out = counts["empty"] + counts["bad"] + counts.get("filtered", 0) + untrained
+    given = sum(each.documents + each.validation_documents for each in sources)
+    held = sum(split.documents for split in manifest.splits.values())
+    return (
+        counts["read"] == counts["written"] + left_out
+        and (given >= counts["written"] if any(each.epochs > 1 for each in sources) else given == counts["written"])
+        and (held >= given if manifest.has_pieces else held == given)
+    )
 
 
 def _load(folder: Folder, file: Stored, contents: dict[str, Any]) -> Iterator[str]:
@@ -70,6 +76,11 @@ def _shard_problems(folder: Folder, manifest: Manifest, shard: Shard) -> Iterato
         yield str(error)
         return
     yield from (f"{path}: its header or table is wrong" for path in layout.faults(contents, shard, manifest))
+    if (
+        manifest.has_metadata
+        and metadata.parse(contents[shard.sidecars[-1].path]).metadata.num_rows != shard.documents
+    ):
+        yield f"{shard.sidecars[-1].path}: it does not have a row for each document"
     if fault := next(filter(None, (_chunk_fault(chunk, manifest) for chunk in chunks)), None):
         yield f"{shard.path}: {fault}"
 
@@ -84,8 +95,16 @@ def _chunk_fault(chunk: Chunk, manifest: Manifest) -> str | None:
         ("bos", manifest.bos_id, offsets[:-1]),
         ("eos", manifest.eos_id, offsets[1:] - 1),
     ):
-        if marker is not None and (ids[places] != marker).any():
+        if marker is not None and not manifest.has_pieces and (ids[places] != marker).any():
             return f"a document lacks its {name}"
+    if chunk.rows is not None:
+        rows = np.append(0, chunk.rows)
+        if (
+            rows[-1] != len(chunk.ends)
+            or np.diff(rows).min() < 1
+            or np.diff(offsets[rows]).max() > (manifest.row_length or 0)
+        ):
+            return "its rows do not fit its documents"
     mask = chunk.mask(0, len(ids))
     return (
         "its loss mask does not fit its ids"

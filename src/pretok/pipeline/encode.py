@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -39,8 +39,17 @@ def encode_task(job: Job, task: Task) -> list[Receipt]:
     """All of a task's receipts. If the network fails, another try goes on after the last whole part."""
     if _is_streamed(task):
         with contextlib.suppress(Unreachable):
-            return with_retries(lambda: list(parts(job, task, may_retry=True)))
-    return list(parts(job, task))
+            return with_retries(lambda: _wanted_parts(job, task, may_retry=True))
+    return _wanted_parts(job, task, may_retry=False)
+
+
+def _wanted_parts(job: Job, task: Task, may_retry: bool) -> list[Receipt]:
+    """A weighted source's task stops once the source has its share."""
+    receipts: list[Receipt] = []
+    with contextlib.closing(parts(job, task, may_retry=may_retry)) as coming:
+        while job.work.size(names.full(task.source)) is None and (receipt := next(coming, None)):
+            receipts.append(receipt)
+    return receipts
 
 
 def count_unchanged_parts(job: Job, task: Task) -> int:
@@ -81,8 +90,8 @@ class _Portion(NamedTuple):
     fills_part: bool
 
 
-def parts(job: Job, task: Task, encoding: bool = True, may_retry: bool = False) -> Iterator[Receipt]:
-    writers = (_PartWriter(job, Part(task.key, number), encoding) for number in itertools.count())
+def parts(job: Job, task: Task, encoding: bool = True, may_retry: bool = False) -> Generator[Receipt]:
+    writers = (_PartWriter(job, task, number, encoding) for number in itertools.count())
     waiting = deque([next(writers)])  # Reading may be a part ahead of writing.
     problem, index = None, 0
 
@@ -100,7 +109,8 @@ def parts(job: Job, task: Task, encoding: bool = True, may_retry: bool = False) 
                 content = batch.content()
                 while content.size + RECORD_BYTES * len(content) >= room:
                     rows = int((content.lengths + RECORD_BYTES).cumsum().searchsorted(room)) + 1
-                    (head, batch), first, content = batch.divide(rows), content[:rows], content[rows:]
+                    head, batch = batch.divide(rows)
+                    first, content = content[: len(head.values)], content[len(head.values) :]
                     waiting.append(next(writers))
                     yield _Portion(waiting[-2], head, first, flagged_lengths(head, first), True)
                     room = PART_BYTES
@@ -154,9 +164,9 @@ def _encoded(job: Job, portions: Iterator[_Portion]) -> Iterator[tuple[_Portion,
 class _PartWriter:
     """Makes one part. If the part is saved already, or `encoding` is off, it only takes the records' digest."""
 
-    def __init__(self, job: Job, part: Part, encoding: bool) -> None:
-        self.job, self.part = job, part
-        self.saved = job.work.load(part.receipt, Receipt) if encoding else None
+    def __init__(self, job: Job, task: Task, number: int, encoding: bool) -> None:
+        self.job, self.task, self.part = job, task, Part(task.key, number)
+        self.saved = job.work.load(self.part.receipt, Receipt) if encoding else None
         self.encoding = encoding and not self.saved
         self.files = contextlib.ExitStack()
         self.sinks: dict[str, Sink] = {}
@@ -177,7 +187,7 @@ class _PartWriter:
             self.failure = Problem(batch.extents[min(batch.bad)], batch.bad[min(batch.bad)])
         if self.failure:  # The part ends before the bad record, and not wherever its batch does.
             rows = min(batch.bad)
-        self.digest.add(portion.content[:rows], portion.lengths[:rows])
+        self.digest.add(portion.content[:rows], portion.lengths[:rows], batch.kept)
         self.rows, self.stored, self.lines = self.rows + rows, self.stored + batch.stored, batch.end
         if encoded and time.monotonic() - (self.reported or self.begun) > PROGRESS_SECONDS:
             self.reported = time.monotonic()
@@ -234,6 +244,7 @@ class _PartWriter:
             checksums={kind: sink.checksum for kind, sink in self.sinks.items()},
             failure=self.failure,
             rows=(fates.tobytes(), sizes.tobytes(), trained.tobytes()) if self.job.config.max_tokens else None,
+            lines_before=self.job.lines_before(self.task.extents[0]) if self.job.fractions and self.rows else None,
         )
         self.files.close()
         if self.reported:

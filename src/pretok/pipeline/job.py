@@ -1,9 +1,12 @@
-"""A job is all that a worker needs to know. Each kind of job says how its records become documents."""
+"""A job is all that a worker needs to know. A subclass says how records become documents."""
 
+import functools
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +17,7 @@ from pretok.documents import Documents
 from pretok.fs.folders import Folder
 from pretok.pipeline.work.folder import Work
 from pretok.shards.manifest import SPLITS, Manifest, Plan
-from pretok.sources.files import Extent, Records
+from pretok.sources.files import Extent, File, Records
 from pretok.tokenizer.engine.native import source_hash
 
 
@@ -31,6 +34,11 @@ class Job(ABC):
     plan: Plan
     output: Folder
     work: Work
+    labels: list[str]  # of the sources
+    keeps_rows: bool = field(default=False, kw_only=True)  # whether its documents come packed already
+    first_shards: dict[str, int] = field(
+        default_factory=dict, kw_only=True
+    )  # with --append: their numbers, by split
 
     @abstractmethod
     def read(self, extent: Extent) -> Iterator[Records]: ...
@@ -42,6 +50,42 @@ class Job(ABC):
     @abstractmethod
     def amend(self, manifest: Manifest, files_read: int) -> None:
         """Adjust the manifest just before it is written."""
+
+    @abstractmethod
+    def lines_before(self, extent: Extent) -> int | None:
+        """The lines or rows of a file before an extent, if that is known without reading them."""
+
+    @abstractmethod
+    def label_of(self, file: File) -> str:
+        """The source that the metadata names for a file's validation documents."""
+
+    @functools.cached_property
+    def fractions(self) -> list[Fraction]:
+        """Each source's weight over that of all."""
+        weights = [Fraction(str(weight)) for weight, _ in self.plan.settings.get("weights") or ()]
+        return [weight / sum(weights) for weight in weights]
+
+    @functools.cached_property
+    def shares(self) -> list[int | None]:
+        """The most training tokens that each source may give."""
+        if (most := self.config.max_tokens) and self.fractions:
+            return [math.floor(most * fraction) for fraction in self.fractions]
+        return [most] * len(self.plan.inputs)
+
+    def max_epochs(self, source: int) -> float:
+        return float(weights[source][1]) if (weights := self.plan.settings.get("weights")) else 1.0
+
+    def divides_by_source(self, split: str) -> bool:
+        """Whether each source has shards of its own in a split."""
+        return split == "validation" and self.plan.has_metadata
+
+    def needs_again(self, source: int, split: str) -> bool:
+        """Whether some parts must stay until the run ends: to be repeated, or for a shuffle that is not resumed."""
+        return (
+            self.max_epochs(source) > 1
+            if split == "train"
+            else self.config.shuffle and self.divides_by_source(split)
+        )
 
     @property
     def uses_threads(self) -> bool:

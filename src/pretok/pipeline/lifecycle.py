@@ -12,21 +12,22 @@ from pretok.errors import ConfigError, PretokError, Resumable, printable
 from pretok.executors.scheduler import Executor, Scheduler
 from pretok.fs import locks
 from pretok.fs.folders import PRIVATE, Folder, RemoteFolder
-from pretok.pipeline.assemble import EarlierShards
+from pretok.pipeline.counting.ledger import Ledger, NothingToWrite
 from pretok.pipeline.driver import drive
 from pretok.pipeline.encode import MOST_THREADS
 from pretok.pipeline.job import Job
-from pretok.pipeline.ledger import Ledger, NothingToWrite
-from pretok.pipeline.output import changes, ownership, replacing, resume
+from pretok.pipeline.output import appending, changes, ownership, replacing, resume
 from pretok.pipeline.output.checks import check_places
 from pretok.pipeline.progress import Progress
 from pretok.pipeline.trial import try_each_source
 from pretok.pipeline.work import names
-from pretok.shards import formats
+from pretok.pipeline.writing.assemble import EarlierShards
+from pretok.pipeline.writing.sidecars import make_alike
+from pretok.shards import formats, metadata
 from pretok.shards.corpus import check_sizes
-from pretok.shards.manifest import MANIFEST, PLAN, Manifest, Plan, Stored, from_json, read_manifest, to_json
+from pretok.shards.manifest import MANIFEST, PLAN, Manifest, Plan, Stored, filled, from_json, read_manifest, to_json
 from pretok.sources.files import File
-from pretok.sources.tasks import plan_tasks
+from pretok.sources.tasks import plan_tasks, task_queues
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,37 @@ def execute(job: Job, files: list[File], executor: Executor, overwrite: bool) ->
                 output.write(MANIFEST, to_json(manifest := _write(job, files, scheduler, overwrite)))
                 ownership.remove_traces(output, job.work)
             return manifest, True
+
+
+def append(job: Job, files: list[File], executor: Executor) -> tuple[Manifest, bool]:
+    """Like `execute`, for the files that a finished output does not hold yet."""
+    scheduler = Scheduler(executor)
+    with _explaining_failures(job.output):
+        check_places(job, files)
+        with ownership.opened(job.output, job.work):
+            swapped = replacing.finish_swap(job)
+            old, new, files = appending.addition(job, files, scheduler)
+            if not files:
+                ownership.remove_traces(job.output, job.work)
+                job.output.remove(replacing.STAGING)
+                return old, swapped
+            with ownership.opened(new.output, new.work, lock=False), appending.explaining(new):
+                manifest = _write(new, files, scheduler, afresh=False, base=(job.output, old))
+                replacing.begin_adding(job, old, manifest)
+            replacing.finish_swap(job)
+            return manifest, True
+
+
+def rehearse_append(job: Job, files: list[File], executor: Executor) -> tuple[Job, list[File]]:
+    """Make the checks of `append`, writing nothing. Returns the job for the new files, and those."""
+    scheduler = Scheduler(executor)
+    with _explaining_failures(job.output):
+        check_places(job, files)
+        locks.check_is_free(ownership.lock_file(job.output))
+        _, new, files = appending.addition(job, files, scheduler)
+        with appending.explaining(new):
+            _check_start(new, files, scheduler, afresh=False)
+        return new, files
 
 
 def rehearse(job: Job, files: list[File], executor: Executor, overwrite: bool) -> None:
@@ -104,7 +136,9 @@ def _check_finished(job: Job, files: list[File], scheduler: Scheduler) -> Manife
         raise PretokError(f"{error}\nPut the file back, or make the output again with --overwrite.") from None
     if job.output.size(replacing.STAGED_PLAN) is not None:
         folder = printable(f"{job.output}/{replacing.STAGING}")
-        log.warning("%s holds an unfinished --overwrite with another config. You may delete it.", folder)
+        log.warning(
+            "%s holds an unfinished --append, or --overwrite with another config. You may delete it.", folder
+        )
     return manifest
 
 
@@ -117,8 +151,10 @@ def _check_start(job: Job, files: list[File], scheduler: Scheduler, afresh: bool
     return earlier
 
 
-def _write(job: Job, files: list[File], scheduler: Scheduler, afresh: bool) -> Manifest:
-    """Write all but the manifest."""
+def _write(
+    job: Job, files: list[File], scheduler: Scheduler, afresh: bool, base: tuple[Folder, Manifest] | None = None
+) -> Manifest:
+    """Write all but the manifest. `base` is the output that the job adds to."""
     if scheduler.executor.is_local:
         job.work.keep_parts_nearby()
     earlier = _check_start(job, files, scheduler, afresh)
@@ -129,7 +165,8 @@ def _write(job: Job, files: list[File], scheduler: Scheduler, afresh: bool) -> M
     shards = earlier.shards if earlier else {}
     try:
         with contextlib.ExitStack() as logs:
-            manifest = _make(job, files, scheduler, ledger := Ledger(job, logs), shards)
+            manifest = _make(job, files, scheduler, ledger := Ledger(job, scheduler, logs), shards)
+        _complete(job, manifest, scheduler, base)
     except PretokError as error:
         has_work = not isinstance(error, NothingToWrite) and (earlier or ledger.counts()["written"])
         if has_work or any(each.unchecked for each in shards.values()):
@@ -171,22 +208,31 @@ def _make(
     _warn_of_idle_workers(job, files, scheduler.executor)
     with contextlib.closing(Progress(sum(file.size for file in files), job.config.max_tokens)) as progress:
         scheduler.tick = progress.show
-        made = drive(job, plan_tasks(files), scheduler, progress, ledger, earlier)
-    extras = formats.BY_NAME[job.plan.format].other_files(made)
+        made = drive(job, task_queues(job.plan, files), scheduler, progress, ledger, earlier)
     manifest = Manifest(
         **msgspec.structs.asdict(job.plan),
         versions=job.versions(),
         counts=ledger.counts(),
         text_digest=ledger.digest,
-        cut_at_max_tokens=ledger.is_cut,
+        cut_at_max_tokens=any(account.is_cut for account in ledger.accounts),
         splits=made,
-        other_files=[
-            *ledger.logs,
-            *(Stored.of(name, job.output.write(name, data)) for name, data in extras.items()),
-        ],
+        other_files=ledger.logs,
+        sources=[account.result() for account in ledger.accounts],
     )
     job.amend(manifest, ledger.files_read)
     return manifest
+
+
+def _complete(job: Job, manifest: Manifest, scheduler: Scheduler, base: tuple[Folder, Manifest] | None) -> None:
+    """Write what depends on all the shards."""
+    if manifest.has_metadata:
+        last = [split.shards[-1] for split in filled(base[1].splits).values()] if base else []
+        older = [metadata.describe(base[0], shard.sidecars[-1].path)[1] for shard in last if base]
+        make_alike(job, scheduler, manifest.splits, older)
+    if base:
+        appending.merge(job, *base, manifest)
+    for name, data in formats.BY_NAME[job.plan.format].other_files(manifest.splits).items():
+        manifest.other_files.append(Stored.of(name, job.output.write(name, data)))
 
 
 def _warn_of_idle_workers(job: Job, files: list[File], executor: Executor) -> None:

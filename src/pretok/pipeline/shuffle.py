@@ -19,13 +19,14 @@ from msgspec import Struct
 
 from pretok.documents import Documents
 from pretok.executors.scheduler import Scheduler
-from pretok.ordering import shuffle_keys
-from pretok.pipeline.borders import Grouper
+from pretok.ordering import scramble, shuffle_keys
 from pretok.pipeline.job import Job
 from pretok.pipeline.work import names
 from pretok.pipeline.work.blocks import Block, BlockWriter, Schema
 from pretok.pipeline.work.folder import Work
 from pretok.pipeline.work.pieces import SHUFFLE_KEY, Bucket, Piece
+from pretok.pipeline.writing.borders import Grouper
+from pretok.shards.packing import cut_long, pieces_of
 
 RUN_BYTES = 64 << 20
 BUCKET_BYTES = 64 << 20
@@ -38,11 +39,8 @@ class Run(Struct):
     checksum: str
     schema: Schema
     first: int | None  # as in its Deal
+    documents: int  # that it was made from; packing may have cut them into more
     buckets: list[tuple[int, int, int]]  # each one's documents, tokens, and position in the file
-
-    @property
-    def documents(self) -> int:
-        return sum(documents for documents, _, _ in self.buckets)
 
 
 class Round(Struct):
@@ -70,6 +68,16 @@ class Deal(NamedTuple):
         return sum(piece.last - piece.first for piece in self.pieces)
 
 
+def _with_keys(job: Job, documents: Documents, first: int) -> Documents:
+    """A document that best-fit packing would cut is cut now, so that its pieces are shuffled apart."""
+    keys = shuffle_keys(first, len(documents), job.config.seed)
+    if (pack := job.config.pack) and pack.method == "best_fit":
+        parents, numbers = pieces_of(documents.lengths, pack.length)
+        others = scramble(keys[parents] + numbers.astype(np.uint64), job.config.seed)
+        documents, keys = cut_long(documents, pack.length), np.where(numbers, others, keys[parents])
+    return dataclasses.replace(documents, per_document={**documents.per_document, SHUFFLE_KEY: keys})
+
+
 def whole_run(job: Job, name: str) -> Run | None:
     run = job.work.load(name, Run)
     return run if run and job.work.is_intact(names.run_file(name), run.checksum) else None
@@ -83,11 +91,7 @@ def deal(job: Job, name: str, order: Deal) -> Run:
         return run
     documents = Documents.join(batch for piece in order.pieces for batch in piece.batches(work))
     if order.first is not None:
-        columns = {
-            **documents.per_document,
-            SHUFFLE_KEY: shuffle_keys(order.first, len(documents), job.config.seed),
-        }
-        documents = dataclasses.replace(documents, per_document=columns)
+        documents = _with_keys(job, documents, order.first)
     keys, schema = documents.per_document[SHUFFLE_KEY], Schema.of(documents)
     buckets = (keys << np.uint64(order.used_bits) >> np.uint64(64 - order.bits)).astype(np.uint8)
     ends = np.bincount(buckets, minlength=1 << order.bits).cumsum()
@@ -99,7 +103,11 @@ def deal(job: Job, name: str, order: Deal) -> Run:
                 writer.add(batch)
             blocks.append(writer.finish())
     run = Run(
-        sink.checksum, schema, order.first, [(block.documents, block.tokens, block.position) for block in blocks]
+        sink.checksum,
+        schema,
+        order.first,
+        order.documents,
+        [(block.documents, block.tokens, block.position) for block in blocks],
     )
     work.save(name, run, durable)
     return run
@@ -159,6 +167,7 @@ class Shuffler:
         assert isinstance(piece.whole, Block)
         self.documents, self.tokens = self.documents + piece.last, self.tokens + piece.tokens
         self.size += piece.tokens * piece.whole.schema.token_bytes + piece.last * DOCUMENT_BYTES
+        self.size += piece.whole.metadata_bytes * piece.last // piece.whole.documents
         if not self._round:
             self._waiting.append(piece)
             if self.size > EARLY_BYTES:

@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from pretok.errors import PretokError
+from pretok.pipeline.counting.ledger import all_bad
 from pretok.pipeline.job import EncodedRecords, Job
-from pretok.pipeline.ledger import all_bad
 from pretok.sources.files import BadFile, Extent, File, Records
 from pretok.sources.reading import Unreachable
-from pretok.sources.tasks import plan_tasks
+from pretok.sources.tasks import HELD_OUT_SHARD, plan_tasks
 
 WHOLE_BYTES = 64 << 20  # as stored; a source up to this size is read until its first good record
 PLACES = 24  # in a larger one, evenly spread
@@ -39,7 +39,7 @@ def first_bad(extent: Extent, batch: Records) -> str:
 def try_each_source(job: Job, files: list[File]) -> None:
     """Refuse a source that shows bad records and no good one. The ledger makes sure, at each source's end."""
     for _, group in itertools.groupby(files, lambda file: file.source):
-        if (own := list(group))[0].type not in ("iterable", "shard"):
+        if (own := list(group))[0].type not in ("iterable", "shard", HELD_OUT_SHARD):
             with contextlib.suppress(Unreachable):  # The run tries again, and says so if that fails.
                 _try_source(job, own)
 
@@ -49,7 +49,7 @@ def _try_source(job: Job, files: list[File]) -> None:
     extents = (extent for task in plan_tasks(files) for extent in task.extents)
     bad, example = 0, ""
     for extent, batch, encoded in sample(job, extents) if is_small else _spread_sample(job, list(extents)):
-        if encoded.splits:
+        if encoded.splits or (batch.filtered is not None and batch.filtered.any() and not batch.bad):
             return
         if batch.bad and job.config.on_error == "fail":
             raise PretokError(first_bad(extent, batch))

@@ -1,7 +1,8 @@
 """manifest.json: what an output holds and how it was made. docs/format.md describes each field."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal
 
@@ -16,6 +17,7 @@ from pretok.fs.sinks import Sink
 FORMAT_VERSION = 1
 MANIFEST, SKIPPED, PLAN = "manifest.json", "skipped.jsonl", f"{PRIVATE}/plan.json"
 SPLITS = ("train", "validation")
+VOCABULARY = ("vocabulary_sha256", "pattern", "special_tokens")  # of a plan's tokenizer
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 Id = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 COUNTS = ("read", "written", "empty", "bad", "repaired", "sliced", "truncated", "untrained", "text_bytes")
@@ -56,6 +58,10 @@ class Split(Struct):
         return [file for shard in self.shards for file in shard.files]
 
     @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @property
     def bytes(self) -> int:
         return sum(file.bytes for file in self.files)
 
@@ -92,6 +98,31 @@ class SourceCounts(Struct):
     validation_documents: int
     validation_tokens: int
     counts: dict[str, int]
+    parts: int = 0  # how many of the run's parts are in `text_digest`
+
+    @property
+    def bytes_per_token(self) -> float:
+        once = self.tokens / max(self.epochs, 1) + self.validation_tokens
+        return self.counts["text_bytes"] / once if once else 0.0
+
+
+def summed(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for each in counts:
+        total.update(each)
+    return dict(total)
+
+
+def labels_of(sources: list[dict[str, Any]]) -> list[str]:
+    """Each source's label. Where two sources have one path, the second gets a number."""
+    labels = [each.get("label") for each in sources]
+    for index, each in enumerate(sources):
+        name = label = each.get("path") or each.get("dataset") or "input"
+        number = 1
+        while label in labels:
+            label = f"{name} ({(number := number + 1)})"
+        labels[index] = labels[index] or label
+    return list(map(str, labels))
 
 
 class Append(Struct):
@@ -120,8 +151,22 @@ class Plan(Struct, kw_only=True):
         return int(pack["length"]) if (pack := self.settings.get("pack")) else None
 
     @property
+    def has_pieces(self) -> bool:
+        """Whether some documents may be pieces of longer ones, which lack their bos or eos."""
+        return bool(self.row_length or self.settings.get("packed_before"))
+
+    @property
     def has_metadata(self) -> bool:
         return bool(self.settings.get("metadata"))
+
+    @property
+    def is_weighted(self) -> bool:
+        return any(each.task_bytes for each in self.inputs)
+
+    @property
+    def vocabulary(self) -> list[Any]:
+        """Outputs that agree in this give the same ids the same meaning."""
+        return [self.tokenizer[key] for key in VOCABULARY]
 
 
 class Manifest(Plan, kw_only=True):
@@ -131,13 +176,20 @@ class Manifest(Plan, kw_only=True):
     cut_at_max_tokens: bool
     splits: dict[str, Split]
     other_files: list[Stored]
-    sources: list[SourceCounts] = []  # Older outputs lack them.
+    sources: list[SourceCounts] = []
     appends: list[Append] = []
 
     def files(self) -> Iterator[Stored]:
         for split in self.splits.values():
             yield from split.files
         yield from self.other_files
+
+    @property
+    def bytes_per_token(self) -> float:
+        tokens = [each.tokens + each.validation_tokens for each in self.sources]
+        return sum(each.bytes_per_token * n for each, n in zip(self.sources, tokens, strict=True)) / max(
+            sum(tokens), 1
+        )
 
 
 class _Slicing(Struct):
@@ -177,6 +229,7 @@ class _Settings(Struct):
     seed: int | None
     chat: dict[str, Any] | None
     pack: _Pack | None = None
+    metadata: list[str] | None = None
 
 
 class _PlanDicts(Struct):
@@ -244,4 +297,10 @@ def read_manifest(folder: Folder) -> Manifest:
         path = PureWindowsPath(file.path)  # It takes both kinds of slash for separators.
         if path.anchor or ".." in path.parts or not file.path.isprintable():
             raise PretokError(f"{folder}/{MANIFEST} names {file.path!r}, a path that leaves the folder")
+    if not manifest.sources:  # An older output counted all its sources together.
+        train, held_out = (manifest.splits.get(name) or Split(0, 0, []) for name in SPLITS)
+        sizes = train.documents, train.tokens, 1.0, held_out.documents, held_out.tokens
+        manifest.sources = [
+            SourceCounts(", ".join(labels_of([each.source for each in manifest.inputs])), *sizes, manifest.counts)
+        ]
     return manifest

@@ -1,5 +1,7 @@
 """A shard's Parquet sidecar, with a row for each document: its source, file and row, and the kept fields."""
 
+from typing import Any
+
 import pyarrow as pa
 
 from pretok import tables
@@ -7,26 +9,37 @@ from pretok.errors import PretokError
 from pretok.fs.folders import Folder, checksum
 from pretok.shards.manifest import Shard, Stored
 
-SUFFIX = ".parquet"
+SUFFIX = ".parquet"  # It is a shard's last sidecar.
 
 
-def file_of(shard: Shard) -> Stored | None:
-    return next((file for file in shard.sidecars if file.path.endswith(SUFFIX)), None)
+def in_order(schema: pa.Schema) -> pa.Schema:
+    first = [name for name in tables.PROVENANCE if name in schema.names]
+    return pa.schema(map(schema.field, [*first, *sorted(set(schema.names) - set(first))]))
 
 
 def write(folder: Folder, path: str, table: pa.Table) -> Stored:
     import pyarrow.parquet as pq
 
-    with folder.create(path) as sink:  # Where pages end would depend on the chunks.
-        pq.write_table(table.combine_chunks(), sink, use_dictionary=list(tables.PROVENANCE[:2]))
+    table = table.select(in_order(table.schema).names).combine_chunks()  # Pages would end where chunks do.
+    with folder.create(path) as sink:
+        pq.write_table(table, sink, use_dictionary=list(tables.PROVENANCE[:2]))
     return Stored.of(path, sink)
 
 
-def read(folder: Folder, shard: Shard, columns: list[str] | None = None) -> pa.Table:
+def parse(data: Any) -> Any:
     import pyarrow.parquet as pq
 
-    file = file_of(shard)
-    assert file
+    return pq.ParquetFile(pa.BufferReader(pa.py_buffer(data)))
+
+
+def describe(folder: Folder, path: str) -> tuple[Stored, pa.Schema]:
+    data = folder.map(path)
+    return Stored(path, len(data), checksum(data)), parse(data).schema_arrow
+
+
+def read(folder: Folder, shard: Shard, columns: list[str] | None = None) -> pa.Table:
+    file = shard.sidecars[-1]
     if checksum(data := folder.map(file.path)) != file.xxh3_64:
         raise PretokError(f"{folder}/{file.path} does not match its checksum; `pretok verify` lists all damage")
-    return pq.ParquetFile(pa.BufferReader(pa.py_buffer(data))).read(columns, use_threads=False)
+    table = parse(data).read(columns, use_threads=False)
+    return table if columns is None else table.select(columns)  # "a" would bring "a.b" too.

@@ -12,7 +12,7 @@ from pretok.pipeline.job import Job
 from pretok.pipeline.work.digests import chain, is_comparable
 from pretok.shards.manifest import Manifest, Plan
 from pretok.sources.files import File
-from pretok.sources.tasks import plan_tasks
+from pretok.sources.tasks import task_queues
 
 WAYS_OUT = "Undo the change, choose another output, or start afresh with --overwrite."
 
@@ -26,6 +26,8 @@ def in_settings(old: Plan, new: Plan) -> str:
             del tokenizer[f"the tokenizer's {label}"]
         tokenizer.pop("the tokenizer's chat_date", None)  # A run goes on with the date that it began with.
         settings = {name: value for name, value in plan.settings.items() if name not in ("bos", "eos", "chat")}
+        if isinstance(old, Manifest):  # Labels need be the same only while parts could have the old ones.
+            settings["metadata"] = plan.has_metadata or None
         chat = plan.settings["chat"] or {}
         settings |= {"chat": bool(chat)} | {
             f"chat.{key}": value for key, value in chat.items() if key != "template"
@@ -91,27 +93,51 @@ def check_finished(job: Job, old: Manifest, files: list[File], scheduler: Schedu
     check_settings(job, old)
     if old.counts["bad"] and job.config.on_error == "fail":
         raise skipped_records(job)
-    if old.inputs == job.plan.inputs:
-        return
-    before = files_of(old)
-    files = files[: len(before)] if old.cut_at_max_tokens else files
+    if old.inputs != job.plan.inputs and "converted_from" not in job.plan.settings:
+        check_input(job, old, files, scheduler)
+
+
+def check_input(job: Job, old: Manifest, files: list[File], scheduler: Scheduler) -> None:
+    before, is_cut = files_of(old), old.cut_at_max_tokens and not old.is_weighted
+    files = files[: len(before)] if is_cut else files
+    order = {(file.source, file.name): number for number, file in enumerate(before)}
+    if old.appends:  # Files that came later may have earlier names.
+        files = sorted(files, key=lambda file: order.get((file.source, file.name), len(before)))
     if not (difference := in_files(old, job.plan, before, files)):
         return
+    if not old.settings["max_tokens"] and {(file.source, file.name) for file in files} > order.keys():
+        raise other_input(job, f"{difference}\nTo add the new files to the output, run again with --append.")
     for was, now in itertools.zip_longest(before, files):
         is_same_file = was and now and (was.source, was.name) == (now.source, now.name)
-        if not is_same_file or (was.size != now.size and not old.cut_at_max_tokens):
+        if not is_same_file or (was.size != now.size and not is_cut):
             raise other_input(job, in_files(old, job.plan, [was] * bool(was), [now] * bool(now)) or difference)
-    if any(file.type == "iterable" for file in files):
+    sources = [(old.inputs[n].source, job.plan.inputs[n].source) for n in {file.source for file in files}]
+    is_relabelled = any(was.get("label") != now.get("label") for was, now in sources)
+    if any(file.type == "iterable" for file in files) or is_relabelled:
         raise other_input(job, difference)
-    if not is_comparable(old.text_digest):
+    # The first run and each --append had their own tasks, and have their own digest.
+    appends = [file.append for each in old.inputs for file in each.files]
+    for number, digest in enumerate([*(each.text_digest for each in old.appends), old.text_digest]):
+        was, now = (
+            list(itertools.compress(some, (each == number for each in appends))) for some in (before, files)
+        )
+        if difference := in_files(old, job.plan, was, now):
+            _check_records(job, old, now, scheduler, digest, difference)
+
+
+def _check_records(
+    job: Job, old: Manifest, files: list[File], scheduler: Scheduler, expected: str, difference: str
+) -> None:
+    if not is_comparable(expected):
         raise ConfigError(
             f"{job.output} is complete, but may hold other input: {difference}, or was only touched or copied. "
             "Another version of pretok made the output, so its records cannot be compared.\n"
             "If the records are the same, use the output as it is. Otherwise start afresh with --overwrite."
         )
     digest = ""
-    for part in itertools.chain.from_iterable(scheduler.map(digest_task, zip(plan_tasks(files)))):
-        if (digest := chain(digest, part)) == old.text_digest and old.cut_at_max_tokens:
-            return
-    if digest != old.text_digest:
+    for number, tasks in enumerate(task_queues(old, files)):
+        parts = itertools.chain.from_iterable(scheduler.map(digest_task, zip(tasks)))
+        for part in itertools.islice(parts, old.sources[number].parts if old.cut_at_max_tokens else None):
+            digest = chain(digest, part)
+    if digest != expected:
         raise other_input(job, difference)

@@ -1,4 +1,4 @@
-"""`--overwrite`: the new output is written in a folder within the old one, and swapped in once it is complete."""
+"""With `--overwrite` or `--append`, new shards are written in a folder within the output, and moved in at the end."""
 
 import contextlib
 import dataclasses
@@ -23,6 +23,7 @@ class Swap(Struct):
 
     manifest: Manifest
     old_files: list[str]
+    added: list[str] | None = None  # with --append: the only files to move
 
 
 def staged(job: Job) -> Job:
@@ -47,6 +48,13 @@ def is_replacing(job: Job, overwrite: bool) -> bool:
     return begun is not None and [each.source for each in begun.inputs] == [each.source for each in job.plan.inputs]
 
 
+def begin_adding(job: Job, old: Manifest, manifest: Manifest) -> None:
+    known = {(file.path, file.xxh3_64) for file in old.files()}
+    added = [file for file in manifest.files() if (file.path, file.xxh3_64) not in known]
+    check_sizes(staged(job).output, added)
+    job.output.write(SWAP, to_json(Swap(manifest, [], [file.path for file in added])))
+
+
 def begin_swap(job: Job, manifest: Manifest) -> None:
     check_sizes(staged(job).output, manifest.files())
     job.output.write(SWAP, to_json(Swap(manifest, ownership.written_files(job.output))))
@@ -61,16 +69,19 @@ def finish_swap(job: Job) -> bool:
     output, new = job.output, staged(job)
     if not (swap := begun_swap(output)):
         return False
-    names = [file.path for file in swap.manifest.files()]
-    output.write(PLAN, to_json(swap.manifest))  # Until it has a manifest again, the folder is unfinished.
-    output.remove(MANIFEST)
-    output.sync("", *SPLITS)
-    ownership.remove_files(output, set(swap.old_files) - set(names))
+    if (names := swap.added) is None:
+        names = [file.path for file in swap.manifest.files()]
+        output.write(PLAN, to_json(swap.manifest))  # Until it has a manifest again, the folder is unfinished.
+        output.remove(MANIFEST)
+        output.sync("", *SPLITS)
+        ownership.remove_files(output, set(swap.old_files) - set(names))
+    others = {file.path for file in swap.manifest.other_files}  # They list shards, so they follow them.
     with ThreadPoolExecutor(MOVES_AT_ONCE) as threads:
-        list(threads.map(lambda name: output.move(f"{STAGING}/{name}", name), names))
+        for some in (set(names) - others, set(names) & others):
+            list(threads.map(lambda name: output.move(f"{STAGING}/{name}", name), sorted(some)))
     output.sync("", *SPLITS)
     output.write(MANIFEST, to_json(swap.manifest))
-    ownership.remove_files(new.output, ownership.recognised_files(new.output))
+    ownership.remove_files(new.output, {*ownership.recognised_files(new.output), *others})
     ownership.remove_traces(new.output, new.work)
     ownership.remove_traces(output, job.work)
     output.remove(SWAP)

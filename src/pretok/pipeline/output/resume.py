@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 from pretok.errors import ConfigError
 from pretok.executors.scheduler import Scheduler
-from pretok.pipeline.assemble import EarlierShards
 from pretok.pipeline.encode import count_unchanged_parts
 from pretok.pipeline.job import Job
 from pretok.pipeline.output import changes, ownership
@@ -23,9 +22,10 @@ from pretok.pipeline.shuffle import dealt_documents, files_within
 from pretok.pipeline.work import names
 from pretok.pipeline.work.folder import Position, SavedPart, SavedTask
 from pretok.pipeline.work.names import Part
+from pretok.pipeline.writing.assemble import EarlierShards
 from pretok.shards.manifest import PLAN, Plan, Shard, to_json
 from pretok.sources.files import File
-from pretok.sources.tasks import Task, plan_tasks
+from pretok.sources.tasks import Task, all_tasks
 from pretok.units import metric, plural
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def find_earlier(job: Job, files: list[File], scheduler: Scheduler) -> Earlier |
     if plan.inputs != job.plan.inputs:
         earlier = earlier._replace(kept=_compare_input(job, files, scheduler, earlier))
     if job.config.on_error == "fail" and not job.config.max_tokens:  # A cut may come before any skipped record.
-        for saved in _saved_parts(job, files):
+        for _, saved in _saved_parts(job, files):
             if saved.receipt.has_skipped and earlier.kept.holds(saved.part):
                 raise changes.skipped_records(job)
     return earlier
@@ -91,8 +91,9 @@ def take_over(job: Job, files: list[File], scheduler: Scheduler, earlier: Earlie
         )
 
 
-def _saved_parts(job: Job, files: list[File]) -> Iterator[SavedPart]:
-    return (saved for task in job.work.walk(plan_tasks(files)) for saved in task.parts)
+def _saved_parts(job: Job, files: list[File]) -> Iterator[tuple[Task, SavedPart]]:
+    walk = job.work.walk(all_tasks(job.plan, files), job.shares if job.plan.is_weighted else ())
+    return ((each.task, saved) for each in walk for saved in each.parts)
 
 
 def _earlier_shards(job: Job, split: str) -> EarlierShards:
@@ -111,7 +112,7 @@ def _earlier_shards(job: Job, split: str) -> EarlierShards:
 
 def _is_used(job: Job, done: dict[str, int], position: Position) -> bool:
     """Whether finished shards, which hold `done` documents of each split, depend on the input at a position."""
-    if position.train_tokens >= (job.config.max_tokens or math.inf):
+    if position.train_tokens >= (job.config.max_tokens or math.inf) and not job.plan.is_weighted:
         return False
     # A shuffled shard depends on all input. Any other depends on the next document too, which did not fit in it.
     return any(job.config.shuffle or position.documents[split] <= count for split, count in done.items() if count)
@@ -121,7 +122,7 @@ def _compare_input(job: Job, files: list[File], scheduler: Scheduler, earlier: E
     """Find the parts whose input is as it was. Refuse a change to input that is in a finished shard."""
     done = {split: shards.documents for split, shards in earlier.shards.items()}
     is_used = functools.partial(_is_used, job, done)
-    tasks = {task.key: task for task in plan_tasks(files)}
+    tasks = {task.key: task for task in all_tasks(job.plan, files)}
     kept: dict[str, float] = {}
     touched: list[tuple[Task, SavedTask, int, str]] = []  # with how many of its parts are used, and what differs
     changed: list[Position] = []  # where the input may differ from what was encoded
@@ -131,7 +132,7 @@ def _compare_input(job: Job, files: list[File], scheduler: Scheduler, earlier: E
         return changes.in_files(earlier.plan, job.plan, old_files, new_files)
 
     # The empty task marks the end of the old input, where any files that were added would follow.
-    old_tasks = itertools.chain(plan_tasks(changes.files_of(earlier.plan)), [Task(())])
+    old_tasks = itertools.chain(all_tasks(earlier.plan, changes.files_of(earlier.plan)), [Task(())])
     new_tasks = iter(tasks.values())
     for old in job.work.walk(old_tasks):
         in_its_place = next(new_tasks, Task(()))
@@ -162,6 +163,8 @@ def _compare_input(job: Job, files: list[File], scheduler: Scheduler, earlier: E
         changed += [saved.start for saved in old.unbroken[unchanged:][:1]]
     if not changed or any(done.values()):
         return Kept(kept)
+    if job.plan.is_weighted:  # The positions count documents that no share has taken.
+        return Kept(kept, Counter())
     return Kept(kept, Counter({split: min(each.documents[split] for each in changed) for split in job.splits}))
 
 
@@ -175,12 +178,16 @@ def _drop_damaged_parts(job: Job, files: list[File], scheduler: Scheduler, earli
 
     def checks() -> Iterator[tuple[Part, dict[str, str], int]]:
         nonlocal tokens
-        for part, receipt, _, end in _saved_parts(job, files):
+        for task, (part, receipt, _, end, is_cut) in _saved_parts(job, files):
             tokens += receipt.tokens
             needed = {
                 kind: checksum
                 for kind, checksum in receipt.checksums.items()
-                if kind == names.SKIPPED or not end.is_exact or done[kind] < end.documents[kind]
+                if kind == names.SKIPPED
+                or is_cut
+                or not end.is_exact
+                or done[kind] < end.documents[kind]
+                or job.needs_again(task.source, kind)
             }
             if needed:
                 yield part, needed, receipt.tokens

@@ -1,27 +1,38 @@
 """Digests of records, to tell later whether a file that was touched has changed."""
 
+from collections import defaultdict
+
+import pyarrow as pa
 import xxhash
 
+from pretok import tables
 from pretok.documents import Offsets, Texts
 from pretok.fs.folders import checksum
 from pretok.pipeline.work.names import VERSION
 from pretok.sources.files import Records
 
-BAD, REPAIRED = 1 << 62, 1 << 61  # added to a record's length
+BAD, REPAIRED, FILTERED = 1 << 62, 1 << 61, 1 << 60  # added to a record's length
 
 
 class PartDigest:
     """Hashes the records' bytes apart from their lengths, so that it does not matter where batches end."""
 
     def __init__(self) -> None:
-        self._bytes, self._lengths = xxhash.xxh3_128(), xxhash.xxh3_128()
+        self._hashes: dict[tuple[str, bool], xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
+        self.add(empty := Texts.from_bytes([]), empty.lengths, None)
 
-    def add(self, content: Texts, lengths: Offsets) -> None:
-        self._bytes.update(content.bytes().data)
-        self._lengths.update(lengths.data)
+    def add(self, content: Texts, lengths: Offsets, kept: pa.Table | None) -> None:
+        columns = {"": (content, lengths)}
+        for name in kept.schema.names if kept else ():
+            assert kept
+            texts = Texts.from_arrow(tables.as_text(kept[name][: len(content)]).combine_chunks())
+            columns[name] = texts, texts.lengths
+        for name, (texts, lengths) in columns.items():
+            self._hashes[name, False].update(texts.bytes().data)
+            self._hashes[name, True].update(lengths.data)
 
     def __str__(self) -> str:
-        return xxhash.xxh3_128_hexdigest(self._bytes.digest() + self._lengths.digest())
+        return xxhash.xxh3_128_hexdigest(b"".join(each.digest() for each in self._hashes.values()))
 
 
 def flagged_lengths(batch: Records, content: Texts) -> Offsets:
@@ -30,6 +41,8 @@ def flagged_lengths(batch: Records, content: Texts) -> Offsets:
     for rows, flag in ((batch.bad, BAD), (batch.repaired, REPAIRED)):
         if rows:
             lengths[list(rows)] |= flag
+    if batch.filtered is not None:
+        lengths[batch.filtered] |= FILTERED
     return lengths
 
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import itertools
+import math
 import os
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -35,8 +36,7 @@ class Position(NamedTuple):
 
     def after(self, receipt: Receipt) -> Position:
         documents = Counter({split: block.documents for split, block in receipt.blocks.items()})
-        tokens = receipt.blocks["train"].tokens if "train" in receipt.blocks else 0
-        return Position(self.documents + documents, self.train_tokens + tokens, self.is_exact)
+        return Position(self.documents + documents, self.train_tokens + receipt.train_tokens, self.is_exact)
 
 
 class SavedPart(NamedTuple):
@@ -44,6 +44,7 @@ class SavedPart(NamedTuple):
     receipt: Receipt
     start: Position
     end: Position
+    is_cut: bool  # whether it fills the share of a weighted source
 
 
 class SavedTask(NamedTuple):
@@ -131,19 +132,29 @@ class Work(LocalFolder):
             if receipt.last:
                 return
 
-    def walk(self, tasks: Iterable[Task]) -> Iterator[SavedTask]:
-        """Each task with all the receipts that it has, and where in the input their documents lie."""
+    def walk(self, tasks: Iterable[Task], shares: Sequence[int | None] = ()) -> Iterator[SavedTask]:
+        """Each task with all the receipts that it has, and where in the input their documents lie.
+
+        With `shares`, it leaves out what follows the part that fills a source's share. That part counts whole.
+        """
         numbers = defaultdict(set)
         for part in filter(None, map(names.part_of, self._names())):
             numbers[part.task].add(part.number)
-        position = Position(Counter())
+        position, source, end = Position(Counter()), -1, math.inf
         for task in tasks:
+            if shares and task.source != source:
+                source, end = task.source, position.train_tokens + (shares[task.source] or 1)
+            if position.train_tokens >= end:
+                continue
             saved, key = SavedTask(task, [], position), task.key
             for number in sorted(numbers.pop(key, ())):
-                if receipt := self.load((part := Part(key, number)).receipt, Receipt):
+                if position.train_tokens < end and (
+                    receipt := self.load((part := Part(key, number)).receipt, Receipt)
+                ):
                     start = position if number == len(saved.parts) else position._replace(is_exact=False)
-                    saved.parts.append(SavedPart(part, receipt, start, position := start.after(receipt)))
-            if position.is_exact and not saved.is_whole:
+                    position = start.after(receipt)
+                    saved.parts.append(SavedPart(part, receipt, start, position, position.train_tokens >= end))
+            if position.is_exact and not saved.is_whole and position.train_tokens < end:
                 position = position._replace(is_exact=False)
             yield saved
 

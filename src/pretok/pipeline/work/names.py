@@ -14,6 +14,11 @@ THREADS = f"{VERSION}-threads"  # how many a long task may use, now that other w
 SKIPPED = "skipped"  # the kind of file that lists a part's skipped records; the other kinds are the splits
 
 
+def full(source: int) -> str:
+    """Says that a weighted source has its share, so that its tasks may stop."""
+    return f"{VERSION}-full-{source}"
+
+
 class Part(NamedTuple):
     task: str  # its key
     number: int
@@ -50,7 +55,8 @@ def run_file(run: str) -> str:
 
 
 def is_of_shuffle(name: str) -> bool:
-    return name.startswith(shuffle_round(""))
+    """Of a whole split's shuffle. That of one source's validation documents is small, and is not resumed."""
+    return bool(re.match(rf"{shuffle_round('')}(train|validation)(-|$)", name))
 
 
 def shard(split: str, number: int) -> str:

@@ -1,11 +1,11 @@
 """References to documents in the work folder, small enough for the driver to hold and hand out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from pretok.documents import Documents, Offsets, offsets_of, steps
+from pretok.documents import ENDS_ROW, Documents, Offsets, offsets_of, steps
 from pretok.pipeline.work.blocks import Block
 from pretok.pipeline.work.folder import Work
 
@@ -33,6 +33,8 @@ class Piece(NamedTuple):
     first: int
     last: int
     tokens: int
+    trim: tuple[int, int] = (0, 0)  # the tokens that it leaves out of its first document, and of its last
+    stays: bool = False  # whether its file is needed again later in the run
 
     @classmethod
     def of(cls, whole: Block | Bucket) -> Piece:
@@ -43,7 +45,37 @@ class Piece(NamedTuple):
             return self.whole.offsets(work)[: self.last + 1]
         return work.documents(self.whole).offsets[: self.last + 1]
 
-    def batches(self, work: Work) -> Iterable[Documents]:
+    def borders(self, work: Work) -> Offsets:
+        """The documents before which it may be divided: any, or in packed rows the first of each."""
+        borders = np.arange(self.last + 1)
+        if isinstance(self.whole, Block) and ENDS_ROW in dict(self.whole.schema.per_document):
+            return borders[np.append(True, work.documents(self.whole).per_document[ENDS_ROW])]
+        return borders
+
+    def head(self, documents: int, work: Work) -> Piece:
+        if documents == self.last:  # The file may be gone.
+            return self
+        return self._replace(last=documents, tokens=int(self.offsets(work)[documents]))
+
+    def within(self, tokens: int, work: Work) -> Piece:
+        """The first documents that fit in so many tokens."""
+        if tokens >= self.tokens:
+            return self
+        return self.head(int(self.offsets(work).searchsorted(tokens, "right")) - 1, work)
+
+    @property
+    def used_up(self) -> int:
+        """How many documents end within it."""
+        return self.last - self.first - bool(self.trim[1])
+
+    def batches(self, work: Work) -> Iterator[Documents]:
+        start, stop = self.trim[0], self.trim[0] + self.tokens
+        for batch in self._untrimmed(work):
+            edges = batch.offsets.clip(start, stop) if start > 0 or stop < len(batch.ids) else None
+            yield batch if edges is None else batch.between(edges[:-1], edges[1:])
+            start, stop = start - len(batch.ids), stop - len(batch.ids)
+
+    def _untrimmed(self, work: Work) -> Iterable[Documents]:
         if isinstance(self.whole, Block):
             # Each step maps the file anew, so that the pages of the last one leave this process's memory.
             block, ranges = self.whole, steps(self.offsets(work)[self.first :], MAPPED_TOKENS)
@@ -53,5 +85,5 @@ class Piece(NamedTuple):
 
     def release(self, work: Work) -> None:
         """Remove a part's file, once this piece and all before it have been written elsewhere."""
-        if isinstance(self.whole, Block) and self.last == self.whole.documents:
+        if isinstance(self.whole, Block) and self.last == self.whole.documents and not (self.trim[1] or self.stays):
             work.remove(self.whole.file)

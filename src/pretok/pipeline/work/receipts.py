@@ -1,6 +1,7 @@
 """A receipt says what became of the records of one part."""
 
 import enum
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,16 @@ class Fate(enum.IntEnum):
 
 def tally(fates: NDArray[Any]) -> dict[int, int]:
     return {fate: count for fate, count in enumerate(np.bincount(fates).tolist()) if count}
+
+
+def named_counts(fates: Mapping[int, int]) -> dict[str, int]:
+    """A tally, as a manifest has it."""
+
+    def having(bits: int) -> int:
+        return sum(count for fate, count in fates.items() if fate & bits)
+
+    named = {fate.name.lower(): having(fate) for fate in Fate if fate >= Fate.EMPTY}
+    return {"read": sum(fates.values()), "written": having(Fate.TRAIN | Fate.VALIDATION), **named}
 
 
 class Problem(Struct):
@@ -50,10 +61,15 @@ class Receipt(Struct):
     checksums: dict[str, str]  # of the part's files, by kind
     failure: Problem | None  # what stopped the task; such a receipt is never saved
     rows: tuple[bytes, bytes, bytes] | None  # each record's fate, size and trained tokens, for max_tokens to cut
+    lines_before: int | None = None  # of a drawn task, if the worker could tell
 
     @property
     def tokens(self) -> int:
         return sum(block.tokens for block in self.blocks.values())
+
+    @property
+    def train_tokens(self) -> int:
+        return self.blocks["train"].tokens if "train" in self.blocks else 0
 
     @property
     def has_skipped(self) -> bool:

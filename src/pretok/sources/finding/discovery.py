@@ -12,7 +12,7 @@ from pretok.config import FILE_TYPES, Source
 from pretok.errors import ConfigError, PretokError, printable
 from pretok.fs.folders import Folder, folder_at
 from pretok.fs.network import explain, http_answer, may_pass, with_retries
-from pretok.shards.manifest import is_output
+from pretok.shards.manifest import MANIFEST, is_output
 from pretok.sources.files import File
 from pretok.sources.finding.listing import Entry, Listing, list_local, list_remote, type_of
 from pretok.sources.finding.mixtures import (
@@ -36,6 +36,7 @@ LIKELY_METADATA = re.compile(
 )
 OUR_NAMES = re.compile(r"shard-\d{5,}\..+|manifest\.json|skipped\.jsonl|(dataset_\w+|state)\.json")
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+FOR_OUTPUTS = "\nTo read finished outputs, give the folder of each as a source of its own."
 TYPES_WITH = {
     "encoding": ("jsonl", "json", "text", "csv", "tsv"),
     "separator": ("text", "csv", "tsv"),
@@ -54,7 +55,10 @@ def find_files(source: Source, index: int) -> list[File]:
             refuse = functools.partial(refuse_tables, listing.holds, chosen)
             with_retries(refuse) if remote else refuse()
         if not chosen:
-            raise ConfigError(f"input: no data files in {path}; to read files of any name, set `type`")
+            raise ConfigError(
+                f"input: no data files in {path}; to read files of any name, set `type`"
+                + FOR_OUTPUTS * any(entry.name.endswith(MANIFEST) for entry in listing.entries)
+            )
         chosen = each_once(_of_split(listing, chosen, source))
         refuse_twins(chosen, source)
     except PretokError:

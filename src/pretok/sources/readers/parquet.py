@@ -235,3 +235,19 @@ class _Reader:
                 )
             tables = self.open(copy.file).iter_batches(FEW_ROWS, [group], self.columns, use_threads=False)
             yield from map(copy.restored, _after(tables, done))
+
+
+def row_group_bytes(file: File) -> int:
+    """The average, as stored. It is 0 if the file cannot be read, which the run reports in its turn."""
+    with contextlib.suppress(Exception), open_file(file) as opened:
+        return file.size // max(int(_footer(file, opened)[0].num_row_groups), 1)
+    return 0
+
+
+def rows_before(extent: Extent) -> int:
+    if not (footer := _last_footer.get(extent.file)):
+        with open_file(extent.file) as opened:
+            footer = _footer(extent.file, opened)
+    metadata, starts = footer
+    groups = bisect.bisect_left(starts, extent.start, hi=len(starts) - 1)
+    return sum(metadata.row_group(group).num_rows for group in range(groups))

@@ -1,19 +1,22 @@
 """The assemble step: pieces become shards, which count as finished only in order."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import pyarrow as pa
+
+from pretok import tables
 from pretok.documents import Documents
 from pretok.errors import ConfigError
 from pretok.executors.scheduler import Scheduler, mostly_waits
 from pretok.fs.folders import DiscardingFolder, Folder, LocalFolder
-from pretok.pipeline.borders import Grouper
 from pretok.pipeline.job import Job
-from pretok.pipeline.streaming import ShardStream
 from pretok.pipeline.work import names
 from pretok.pipeline.work.pieces import Piece
-from pretok.shards import formats
+from pretok.pipeline.writing.borders import Cutter, Grouper
+from pretok.pipeline.writing.streaming import ShardStream
+from pretok.shards import formats, metadata
 from pretok.shards.manifest import Shard, Split
 from pretok.shards.packing import pack
 
@@ -29,7 +32,8 @@ class EarlierShards(NamedTuple):
 
     @property
     def documents(self) -> int:
-        return sum(shard.documents for shard in self.finished)
+        """How many have been used up."""
+        return sum(shard.documents - shard.cuts for shard in self.finished)
 
 
 @mostly_waits
@@ -49,13 +53,41 @@ def check_shard(job: Job, stem: str, pieces: list[Piece], existing: Shard) -> Sh
 
 
 def _write(job: Job, folder: Folder, stem: str, pieces: list[Piece]) -> Shard:
-    batches: Iterable[Documents] = (batch for piece in pieces for batch in piece.batches(job.work))
-    tokens = sum(piece.tokens for piece in pieces)
-    if options := job.config.pack:
-        batches = pack(
-            batches, options.length, options.method, (job.config.seed, stem) if job.config.shuffle else None
-        )
-    return formats.BY_NAME[job.plan.format].write(folder, stem, batches, tokens, job.plan)
+    batches = (batch for piece in pieces for batch in piece.batches(job.work))
+    return _write_batches(job, folder, stem, batches, sum(piece.tokens for piece in pieces))
+
+
+class _Arranged:
+    """A shard's documents, packed if that was asked for. They can be gone through as often as `batches` can."""
+
+    def __init__(self, job: Job, stem: str, batches: Iterable[Documents]) -> None:
+        self.job, self.stem, self.batches = job, stem, batches
+        self.metadata: list[pa.Table] = []
+
+    def __iter__(self) -> Iterator[Documents]:
+        batches, config, self.metadata = self.batches, self.job.config, []
+        if config.pack and not self.job.keeps_rows:
+            seed = (config.seed, self.stem) if config.shuffle else None
+            batches = pack(batches, config.pack.length, config.pack.method, seed)
+        for batch in batches:
+            self.metadata.append(batch.metadata)
+            yield batch
+
+
+def _write_batches(job: Job, folder: Folder, stem: str, batches: Iterable[Documents], tokens: int) -> Shard:
+    arranged = _Arranged(job, stem, batches)
+    shard = formats.BY_NAME[job.plan.format].write(folder, stem, arranged, tokens, job.plan)
+    if job.plan.has_metadata:
+        shard.sidecars.append(metadata.write(folder, stem + metadata.SUFFIX, tables.join(arranged.metadata)))
+    return shard
+
+
+def _grouper(job: Job, earlier: EarlierShards) -> Grouper:
+    limit, options = job.config.shard_tokens, job.config.pack
+    if not options or options.method == "best_fit" or job.keeps_rows:
+        return Grouper(job.work, limit, earlier.documents)
+    rows = max(1, limit // options.length)
+    return Cutter(job.work, rows * options.length, sum(shard.tokens for shard in earlier.finished))
 
 
 class Assembler:
@@ -65,19 +97,22 @@ class Assembler:
         earlier = earlier or EarlierShards([], [], [])
         self.job, self.scheduler, self.split, self.shards = job, scheduler, split, list(earlier.finished)
         self._unchecked = dict(enumerate(earlier.unchecked, len(self.shards)))
-        self._grouper = Grouper(job.work, job.config.shard_tokens, skip=earlier.documents)
+        self._grouper = _grouper(job, earlier)
+        self._source: str | None = None  # of the open shard
+        self._sources: dict[int, str | None] = {}  # of the planned ones
         self._planned: dict[int, list[Piece]] = {}
         self._written: dict[int, Shard] = {}
         self._streams: dict[int, ShardStream] = {}
         # A shuffle has all its pieces at once. In a URL's file, the header could not be corrected afterwards.
         self._may_stream = (
-            scheduler.executor.is_local
-            and isinstance(job.output, LocalFolder)
-            and not job.config.shuffle
-            and not job.config.pack
+            scheduler.executor.is_local and isinstance(job.output, LocalFolder) and not job.config.shuffle
         )
 
-    def add(self, piece: Piece) -> None:
+    def add(self, piece: Piece, source: str | None = None) -> None:
+        """A shard ends where `source` changes."""
+        if source != self._source:
+            self.flush()
+            self._source = source
         for pieces in self._grouper.add(piece):
             self._plan(pieces)
         number = len(self.shards) + len(self._planned)
@@ -109,18 +144,18 @@ class Assembler:
 
     def _plan(self, pieces: list[Piece]) -> None:
         number = len(self.shards) + len(self._planned)
-        self._planned[number] = pieces
+        self._planned[number], self._sources[number] = pieces, self._source
         if number in self._streams:
             self._streams[number].update(pieces, is_closed=True)
         else:
             self._submit(number)
 
     def _stem(self, number: int) -> str:
-        return f"{self.split}/shard-{number:05d}"
+        return f"{self.split}/shard-{self.job.first_shards.get(self.split, 0) + number:05d}"
 
     def _stream(self, number: int) -> None:
         def write(batches: Iterable[Documents]) -> Shard:
-            return formats.BY_NAME[job.plan.format].write(job.output, self._stem(number), batches, 0, job.plan)
+            return _write_batches(job, job.output, self._stem(number), batches, 0)
 
         def end(shard: Shard | None) -> None:
             del self._streams[number]
@@ -140,6 +175,8 @@ class Assembler:
             self.scheduler.submit(stem, commit, write_shard, stem, pieces)
 
     def _commit(self, number: int, shard: Shard) -> None:
+        shard.source = self._sources.pop(number)
+        shard.cuts = shard.documents - sum(piece.used_up for piece in self._planned[number])
         self._written[number] = shard
         while (number := len(self.shards)) in self._written:
             self.shards.append(self._written.pop(number))
