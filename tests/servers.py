@@ -8,13 +8,14 @@ import logging
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 
 class Handler(BaseHTTPRequestHandler):
     """`server.trouble(method, path)` may answer "drop" to cut a reply short, or a status (with headers) to fail."""
 
-    protocol_version = "HTTP/1.1"
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def handle_any(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -39,6 +40,8 @@ class Handler(BaseHTTPRequestHandler):
         if not wanted or not self.server.ranges:
             return 200, headers, data
         start, stop = int(wanted[1]), min(int(wanted[2] or len(data)) + 1, len(data))
+        if start >= len(data):
+            return 416, {}, b""
         return 206, headers | {"Content-Range": f"bytes {start}-{stop - 1}/{len(data)}"}, data[start:stop]
 
     def log_message(self, *_):
@@ -96,6 +99,20 @@ class Web(Handler):
         return (404, {}, b"") if data is None else self.file(data, self.server.headers)
 
 
+class Disk(Handler):
+    """Serves the files below the current folder, and lists none."""
+
+    def answer(self, body):
+        path = Path(unquote(urlsplit(self.path).path)[1:])
+        if not path.is_file():
+            return 404, {}, b""
+        return self.file(path.read_bytes(), {"ETag": f'"{path.stat().st_mtime_ns}"'})
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 256  # A loader opens many connections at once.
+
+
 class Proxy(Handler):
     def answer(self, body):
         with contextlib.closing(http.client.HTTPConnection(*self.server.upstream)) as upstream:
@@ -116,7 +133,7 @@ def calm(method, path):
 
 @contextlib.contextmanager
 def serving(handler, **attributes):
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+    with Server(("127.0.0.1", 0), handler) as server:
         vars(server).update(trouble=calm, sent=0, url=f"http://127.0.0.1:{server.server_port}")
         vars(server).update({"asked": [], "ranges": True, "cdn": None, "files": {}, "headers": {}} | attributes)
         server.handle_error = lambda *_: None  # Clients are killed on purpose.

@@ -66,8 +66,7 @@ def test_s3_output_with_the_other_commands(s3, job, monkeypatch):
     cli("convert", url, f"{s3.root}/arrow", "format=arrow")
     cli("convert", f"{s3.root}/arrow", "back", "format=npy")
     assert contents("back") == contents("local")
-    with pytest.raises(pretok.PretokError, match="to a local disk first"):
-        pretok.open(url)
+    assert pretok.open(url)[-1].tolist() == pretok.open("local")[-1].tolist()
     s3.client.delete_object(Bucket=s3.bucket, Key="out/train/shard-00001.npy")
     assert "shard-00001.npy: missing" in cli("verify", url, code=1).stdout
     cli(*job, f"output={url}", "format=raw", "max_tokens=1000", "--overwrite")

@@ -19,7 +19,7 @@ from pretok.errors import ConfigError, PretokError
 from pretok.fs.network import explain, filesystem, may_pass, with_retries
 from pretok.fs.sinks import DurableSink, Sink
 from pretok.fs.uploads import Upload
-from pretok.urls import is_s3, redact
+from pretok.urls import Url, is_s3, redact
 
 PRIVATE = ".pretok"  # the folder, within an output, of a run that has not finished
 
@@ -151,9 +151,17 @@ class DiscardingFolder(LocalFolder):
 
 
 class RemoteFolder(Folder):
+    def path(self, name: str) -> str:
+        query = Url.parse(self.url).query if "?" in self.url else ""  # It may hold a token for the whole folder.
+        return posixpath.join(self.url.removesuffix(query), name) + query
+
     def _do[Result](self, action: Callable[[Any, str], Result], name: str) -> Result:
+        return self.attempt(lambda: action(*filesystem(self.path(name))), name)
+
+    def attempt[Result](self, action: Callable[[], Result], name: str, patience: int = 1) -> Result:
+        """Do something with a file, again if the network fails. An error names the file, and shows no secret."""
         try:
-            return with_retries(lambda: action(*filesystem(self.path(name))))
+            return with_retries(action, patience)
         except PretokError:
             raise
         except Exception as error:  # Each filesystem has errors of its own.

@@ -15,15 +15,22 @@ log = logging.getLogger(__name__)
 RETRY_WAITS = (0.2, 1, 3, 10)  # seconds
 MOST_PAUSES, LONGEST_PAUSE = 10, 3600  # how often, and for how many seconds, a server may ask us to wait
 SILENCE = 120  # seconds without a byte, after which a connection counts as lost
+CONNECTIONS = 96  # the most requests at once; aiohttp allows 100
 REFUSALS = (FileNotFoundError, FileExistsError, PermissionError, PretokError, ValueError, ImportError)
+# fsspec drops its filesystems in a forked child. Closing their connections there would break the parent's.
+_kept_alive: dict[int, Any] = {}
 
 
 def client_options(url: str) -> dict[str, Any]:
     """The options that a URL's filesystem needs beyond fsspec's defaults."""
-    if not is_web(url):
-        return {"use_listings_cache": False} if is_s3(url) else {}
-    import aiohttp
     import fsspec
+
+    if is_s3(url):
+        theirs = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        return {"use_listings_cache": False, "config_kwargs": {"max_pool_connections": CONNECTIONS} | theirs}
+    if not is_web(url):
+        return {}
+    import aiohttp
 
     # Left alone, aiohttp ends any request after 300 s, and ignores the proxy variables.
     ours = {"timeout": aiohttp.ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE), "trust_env": True}
@@ -48,6 +55,8 @@ def filesystem(url: str) -> tuple[Any, str]:
         if isinstance(error, ImportError) and is_s3(url):
             raise missing_extra(redact(url), "s3") from None
         raise ConfigError(f"cannot open {redact(url)}: {explain(error, url)}") from None
+    if fs.async_impl:
+        _kept_alive[id(fs)] = fs
     return fs, path
 
 
@@ -113,9 +122,9 @@ def _pause_asked(headers: Mapping[str, str]) -> float | None:
     return float(spent[1]) + 1 if spent else None
 
 
-def with_retries[Result](action: Callable[[], Result]) -> Result:
+def with_retries[Result](action: Callable[[], Result], patience: int = 1) -> Result:
     """Do something over a network, a few times if need be, waiting as the server asks. A refusal is final."""
-    waits, pauses = list(RETRY_WAITS), MOST_PAUSES
+    waits, pauses = sorted(RETRY_WAITS * patience), MOST_PAUSES
     while True:
         try:
             return action()

@@ -128,7 +128,7 @@ class Loader:
     def _fill(self, row: Batch, corpus: Corpus, start: int) -> None:
         """Fill a row from the tokens at `start` and after. Past the corpus's end, it is padded with zeros."""
         length, done, document = self.seq_len, 0, 0  # `document` is where the current one starts in the row
-        for chunk, first, last in corpus.stretches(start, min(start + length + 1, corpus.num_tokens)):
+        for chunk, first, last, _ in corpus.stretches(start, min(start + length + 1, corpus.num_tokens)):
             end, skip = done + last - first, int(done == 0)
             row.inputs[done:end] = chunk.ids[first : min(last, first + length - done)]
             row.targets[done + skip - 1 : end - 1] = chunk.ids[first + skip : last]

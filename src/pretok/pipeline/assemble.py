@@ -4,6 +4,8 @@ import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import msgspec
+
 from pretok.documents import Documents
 from pretok.errors import ConfigError
 from pretok.executors.scheduler import Scheduler, mostly_waits
@@ -39,13 +41,14 @@ def write_shard(job: Job, stem: str, pieces: list[Piece]) -> Shard:
 
 def check_shard(job: Job, stem: str, pieces: list[Piece], existing: Shard) -> Shard:
     """Make sure that a shard has the bytes that `write_shard` would give it, and leave it untouched."""
-    if _write(job, DiscardingFolder(), stem, pieces) != existing:
+    written = _write(job, DiscardingFolder(), stem, pieces)
+    if written != msgspec.structs.replace(existing, batches=written.batches):  # Older entries lack them.
         raise ConfigError(
             f"{job.output} was begun by another version of pretok, and its {existing.path} does not hold the "
             "documents that the input gives now: this version reads some records differently, or the input has "
             "changed\nUndo any change to the input, choose another output, or start afresh with --overwrite."
         )
-    return existing
+    return written
 
 
 def _write(job: Job, folder: Folder, stem: str, pieces: list[Piece]) -> Shard:

@@ -1,4 +1,4 @@
-"""`pretok.open`: an output's documents, memory-mapped."""
+"""`pretok.open`: an output's documents, memory-mapped or fetched by range."""
 
 import bisect
 import collections
@@ -12,19 +12,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pretok.documents import steps
 from pretok.errors import PretokError
 from pretok.fs.folders import Folder, LocalFolder, folder_at
 from pretok.shards import formats
 from pretok.shards.formats.base import Chunk
 from pretok.shards.manifest import Manifest, Stored, read_manifest
+from pretok.shards.reading import ShardReader
+from pretok.urls import is_web
 
-Mapped = tuple[list[Chunk], list[int], list[int]]  # a shard's chunks, and the documents and tokens before each
+STEP_TOKENS = 1 << 22  # fetched at a time while iterating
 # Linux allows a process 65,530 mappings, and a shard takes up to three. None holds a file descriptor.
 MAPPED_SHARDS = 8192
 _mapped: collections.deque[tuple[weakref.ref[Corpus], int]] = collections.deque()  # of all corpora, oldest first
 
 
 def check_sizes(folder: Folder, files: Iterable[Stored]) -> None:
+    if is_web(folder.url):  # A web server need not list its files. Each is checked when it is read.
+        return
     sizes = functools.cache(folder.list)
     for file in files:
         parent, _, name = file.path.rpartition("/")
@@ -42,23 +47,31 @@ class Corpus:
         self.folder, self.manifest, self.split = folder, manifest, split
         self.shards, self.num_tokens = manifest.splits[split].shards, manifest.splits[split].tokens
         self.dtype, self.vocab_size = np.dtype(manifest.dtype), int(manifest.tokenizer["vocab_size"])
-        self._documents = [0, *itertools.accumulate(shard.documents for shard in self.shards)]
-        self._tokens = [0, *itertools.accumulate(shard.tokens for shard in self.shards)]
-        self._kept: dict[int, Mapped] = {}
+        # Each has an entry for each shard, and then the total.
+        self.tokens_before = [0, *itertools.accumulate(shard.tokens for shard in self.shards)]
+        self.documents_before = [0, *itertools.accumulate(shard.documents for shard in self.shards)]
+        self.rows_before = [0, *itertools.accumulate(shard.rows for shard in self.shards)]
+        self._kept: dict[int, ShardReader] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Corpus, (self.folder, self.manifest, self.split)
 
     def __len__(self) -> int:
-        return self._documents[-1]
+        return self.documents_before[-1]
 
     def __getitem__(self, index: int) -> NDArray[Any]:
         chunk, start, stop = self._document(index)
-        return chunk.ids[start:stop]
+        return np.asarray(chunk.ids[start:stop])
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
-        for chunk in self.chunks():
-            yield from (chunk.ids[start:stop] for start, stop in itertools.pairwise([0, *chunk.ends.tolist()]))
+        for shard in self.shards:
+            reader = ShardReader(self.folder, self.manifest, shard)
+            for chunk in map(reader.chunk, range(len(reader.tokens_before) - 1)):
+                offsets = np.append(0, np.asarray(chunk.ends))
+                for first, last in steps(offsets, STEP_TOKENS):
+                    ids = np.asarray(chunk.ids[offsets[first] : offsets[last]])
+                    borders = (offsets[first : last + 1] - offsets[first]).tolist()
+                    yield from (ids[start:stop] for start, stop in itertools.pairwise(borders))
 
     def loss_mask(self, index: int) -> NDArray[np.uint8]:
         """1 for each token of a document that is trained on. Without chat, that is all of them."""
@@ -67,67 +80,66 @@ class Corpus:
         return np.ones(stop - start, np.uint8) if mask is None else mask
 
     def chunks(self) -> Iterator[Chunk]:
-        for number in range(len(self.shards)):
-            yield from self._map(number)[0]
+        """All the documents. A remote shard is fetched whole."""
+        for shard in self.shards:
+            contents = {file.path: self.folder.map(file.path) for file in shard.files}
+            yield from formats.BY_NAME[self.manifest.format].read(contents, shard, self.manifest)
 
     def lengths(self) -> Iterator[NDArray[Any]]:
-        """The documents' lengths, as one array for each chunk."""
+        """The documents' lengths, as one array for each shard."""
         for shard in self.shards:
-            yield from formats.BY_NAME[self.manifest.format].lengths(self.folder, shard, self.manifest)
+            yield np.diff(ShardReader(self.folder, self.manifest, shard).ends(), prepend=0)
 
-    def stretches(self, start: int, stop: int) -> Iterator[tuple[Chunk, int, int]]:
-        """The chunks that hold a range of the split's tokens, each with its part of the range."""
+    def stretches(self, start: int, stop: int) -> Iterator[tuple[Chunk, int, int, int]]:
+        """Each chunk that holds some of a range of tokens: its part of the range, and the documents before it."""
         while start < stop:
-            number = bisect.bisect_right(self._tokens, start) - 1
-            chunks, _, tokens = self._shard(number)
-            at = bisect.bisect_right(tokens, start - self._tokens[number]) - 1
-            first = start - self._tokens[number] - tokens[at]
-            last = min(len(chunks[at].ids), first + stop - start)
-            yield chunks[at], first, last
+            chunk, first, documents = self._find("tokens_before", start)
+            last = min(len(chunk.ids), first + stop - start)
+            yield chunk, first, last, documents
             start += last - first
 
-    def _shard(self, number: int) -> Mapped:
-        if found := self._kept.get(number):
-            return found
-        if not isinstance(self.folder, LocalFolder):  # A remote shard is held in memory.
-            self._kept.clear()
-        found = self._kept[number] = self._map(number)
+    def row(self, index: int) -> tuple[Chunk, list[int], int]:
+        """A packed row's chunk, the borders of its documents within that, and the index of its first document."""
+        chunk, row, documents = self._find("rows_before", index)
+        assert chunk.rows is not None
+        first, last = _borders(chunk.rows, row, row + 1)
+        return chunk, _borders(chunk.ends, first, last), documents + first
+
+    def _document(self, index: int) -> tuple[Chunk, int, int]:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"no document {index}: the split has {len(self)}, counted from 0")
+        chunk, number, _ = self._find("documents_before", int(index) % len(self))
+        return chunk, chunk.ends.item(number - 1) if number else 0, chunk.ends.item(number)
+
+    def _find(self, counts: str, index: int) -> tuple[Chunk, int, int]:
+        """The chunk that holds a token, document or row; its index there; and the documents before the chunk."""
+        before = getattr(self, counts)
+        number = bisect.bisect_right(before, index) - 1
+        reader, index = self._kept.get(number) or self._open(number), index - before[number]
+        before = getattr(reader, counts)
+        at = bisect.bisect_right(before, index) - 1
+        return reader.chunk(at), index - before[at], self.documents_before[number] + reader.documents_before[at]
+
+    def _open(self, number: int) -> ShardReader:
+        reader = self._kept.setdefault(number, ShardReader(self.folder, self.manifest, self.shards[number]))
         _mapped.append((weakref.ref(self), number))
         if len(_mapped) > MAPPED_SHARDS:
             owner, oldest = _mapped.popleft()
             if (corpus := owner()) is not None:
                 corpus._kept.pop(oldest, None)
-        return found
+        return reader
 
-    def _map(self, number: int) -> Mapped:
-        shard = self.shards[number]
-        contents = {file.path: self.folder.map(file.path) for file in shard.files}
-        if any(len(contents[file.path]) != file.bytes for file in shard.files):
-            raise PretokError(f"{self.folder}/{shard.path} has changed since the folder was opened")
-        chunks = formats.BY_NAME[self.manifest.format].read(contents, shard, self.manifest)
-        documents = itertools.accumulate((len(chunk.ends) for chunk in chunks), initial=0)
-        return (
-            chunks,
-            list(documents),
-            list(itertools.accumulate((len(chunk.ids) for chunk in chunks), initial=0)),
-        )
 
-    def _document(self, index: int) -> tuple[Chunk, int, int]:
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"no document {index}: the split has {len(self)}, counted from 0")
-        index = int(index) % len(self)
-        number = bisect.bisect_right(self._documents, index) - 1
-        chunks, documents, _ = self._shard(number)
-        at = bisect.bisect_right(documents, index - self._documents[number]) - 1
-        ends, row = chunks[at].ends, index - self._documents[number] - documents[at]
-        return chunks[at], ends.item(row - 1) if row else 0, ends.item(row)
+def _borders(ends: NDArray[Any], first: int, last: int) -> list[int]:
+    """Where item `first` starts, and where it and the others up to `last` end."""
+    values: list[int] = ends[max(first - 1, 0) : last].tolist()
+    return values if first else [0, *values]
 
 
 def open(folder: str | os.PathLike[str], split: str = "train") -> Corpus:
-    """Open one split of a finished output."""
-    local = folder_at(folder)
-    if not isinstance(local, LocalFolder):
-        raise PretokError(f"shards are memory-mapped: copy {local} to a local disk first (with `aws s3 sync`, say)")
-    corpus = Corpus(local, read_manifest(local), split)
-    check_sizes(local, corpus.manifest.splits[split].files)
+    """Open one split of a finished output, which may be behind a URL."""
+    place = folder_at(folder)
+    corpus = Corpus(place, read_manifest(place), split)
+    if isinstance(place, LocalFolder):  # A remote file is checked when it is read.
+        check_sizes(place, corpus.manifest.splits[split].files)
     return corpus

@@ -40,6 +40,7 @@ class Shard(Stored, omit_defaults=True):
     rows: int = 0  # if it is packed
     cuts: int = 0  # how many more documents it has than it has used up, because packing cut some
     source: str | None = None  # the label of all its documents, where each source has shards of its own
+    batches: str = ""  # in `arrow`: "bytes,tokens,documents,rows" of each record batch but the last
 
     @property
     def files(self) -> list[Stored]:

@@ -1,18 +1,23 @@
 """Arrow IPC streams, in the folder that `datasets.load_from_disk` expects."""
 
 import posixpath
+import struct
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from pretok.documents import ENDS_ROW, LOSS_MASK, Documents, from_arrow, offsets_of, rebatch, to_arrow
 from pretok.fs.folders import Folder, checksum
-from pretok.shards.formats.base import Chunk, Contents, Format
+from pretok.shards.formats import arrow_stream
+from pretok.shards.formats.base import Chunk, Contents, Format, Size, misdescribed
 from pretok.shards.manifest import SPLITS, Manifest, Plan, Shard, Split, filled, to_json
 
-BATCH_TOKENS = 1 << 20
+BATCH_TOKENS = 1 << 20  # Every batch but a shard's last has at least so many, in outputs of any age.
 UNTRAINED = -100  # the label that PyTorch's losses ignore
+DTYPES = {pa.from_numpy_dtype(name): name for name in ("uint16", "uint32", "int32", "int8")}
+Lists = Mapping[str, tuple[Any, Any]]  # the offsets and the values of each column of a batch
 
 
 def _columns(plan: Plan) -> list[str]:
@@ -39,13 +44,35 @@ def _record_batch(documents: Documents, names: list[str]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(lists, names)
 
 
-def _chunk(batch: pa.RecordBatch, plan: Plan) -> Chunk:
-    ids = from_arrow(batch["input_ids"].values, plan.dtype)
-    labels = from_arrow(batch["labels"].values, np.int32) if plan.loss_mask else None
+def _lists(batch: pa.RecordBatch) -> Lists:
+    return {
+        name: (from_arrow(column, np.int32, extra=1), from_arrow(column.values, DTYPES[column.type.value_type]))
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+    }
+
+
+def _chunk(lists: Lists, plan: Plan) -> Chunk:
+    offsets, ids = lists["input_ids"]
+    labels = lists["labels"][1] if plan.loss_mask else None
     if not plan.row_length:
-        return Chunk(ids, from_arrow(batch["input_ids"], np.int32, extra=1)[1:], labels)
-    ends = offsets_of(from_arrow(batch["seq_lengths"].values, np.int32))[1:]
-    return Chunk(ids, ends, labels, from_arrow(batch["seq_lengths"], np.int32, extra=1)[1:])
+        return Chunk(ids, offsets[1:], labels)
+    rows, lengths = lists["seq_lengths"]
+    return Chunk(ids, offsets_of(lengths)[1:], labels, rows[1:])
+
+
+def _listed_sizes(shard: Shard) -> list[Size]:
+    """The last batch has what the others leave."""
+    sizes = [Size(*map(int, each.split(","))) for each in shard.batches.split()]
+    whole = shard.bytes - arrow_stream.END_BYTES, shard.tokens, shard.documents, shard.rows
+    return [*sizes, Size(*(total - sum(parts) for total, *parts in zip(whole, *sizes, strict=True)))]
+
+
+def _found_sizes(stream: Any, plan: Plan) -> list[Size]:
+    sizes, start = [], 0
+    for end, (rows, tokens, *others) in arrow_stream.walk(stream):
+        sizes.append(Size(end - start, tokens, *((others[-1], rows) if plan.row_length else (rows, 0))))
+        start = end
+    return sizes
 
 
 class Arrow(Format):
@@ -62,25 +89,63 @@ class Arrow(Format):
         return tokens * token_bytes + 8 * documents
 
     def write(self, folder: Folder, stem: str, batches: Iterable[Documents], tokens: int, plan: Plan) -> Shard:
-        documents, tokens, rows, writer = 0, 0, 0, None
+        sizes, start, writer = [], 0, None
         with folder.create(stem + self.suffix) as sink:
             for some in rebatch(batches, BATCH_TOKENS):
                 batch = _record_batch(some, _columns(plan))
                 writer = writer or pa.ipc.new_stream(sink, batch.schema)
                 writer.write_batch(batch)
-                documents, tokens, rows = documents + len(some), tokens + len(some.ids), rows + len(batch)
+                sizes.append(Size(sink.size - start, len(some.ids), len(some), len(batch) * bool(plan.row_length)))
+                start = sink.size
             assert writer
             writer.close()
-        return Shard(
-            stem + self.suffix, sink.size, sink.checksum, documents, tokens, [], rows * bool(plan.row_length)
-        )
+        _, tokens, documents, rows = map(sum, zip(*sizes, strict=True))
+        listed = " ".join(",".join(map(str, size)) for size in sizes[:-1])
+        return Shard(stem + self.suffix, sink.size, sink.checksum, documents, tokens, [], rows, batches=listed)
 
     def parse(self, contents: Contents, shard: Shard, plan: Plan) -> list[Chunk]:
         stream = pa.ipc.open_stream(pa.py_buffer(contents[shard.path]))
         ids, names = stream.schema.field("input_ids").type, stream.schema.names
         if ids != pa.list_(pa.from_numpy_dtype(plan.dtype)) or names != _columns(plan):
             raise ValueError(f"it has {', '.join(names)}, and its ids are a {ids}")
-        return [_chunk(batch, plan) for batch in stream]
+        return [_chunk(_lists(batch), plan) for batch in stream]
+
+    def survey(self, remote: Mapping[str, Any], shard: Shard, plan: Plan) -> list[Size]:
+        self.check(shard, plan)
+        try:
+            if shard.batches or shard.tokens <= BATCH_TOKENS:
+                return _listed_sizes(shard)
+            sizes = _found_sizes(remote[shard.path], plan)  # An older manifest does not list them.
+        except (ValueError, TypeError, struct.error) as error:
+            raise misdescribed(shard, plan, str(error)) from None
+        if (tokens := sum(size.tokens for size in sizes)) != shard.tokens:
+            raise misdescribed(shard, plan, f"it has {tokens} tokens")
+        return sizes
+
+    def locate(self, remote: Mapping[str, Any], shard: Shard, plan: Plan, end: int, size: Size) -> Chunk:
+        kinds = {
+            "input_ids": (plan.dtype, size.tokens),
+            "attention_mask": (np.int8, size.tokens),
+            "labels": (np.int32, size.tokens),
+            "seq_lengths": (np.int32, size.documents),
+        }
+        names, rows = _columns(plan), size.rows or size.documents
+        found = arrow_stream.list_columns(remote[shard.path], end, rows, [kinds[name] for name in names])
+        if plan.row_length:  # The documents' ends are sums of all their lengths.
+            found[-1] = found[-1].cached()
+        lists = {
+            name: arrow_stream.offsets_and_values(column, rows, *kinds[name])
+            for name, column in zip(names, found, strict=True)
+        }
+        return _chunk(lists, plan)
+
+    def faults(self, contents: Contents, shard: Shard, plan: Plan) -> list[str]:
+        if not shard.batches:
+            return []
+        try:
+            return [] if _listed_sizes(shard) == _found_sizes(contents[shard.path], plan) else [shard.path]
+        except ValueError, TypeError:
+            return [shard.path]
 
     def other_files(self, splits: Mapping[str, Split]) -> dict[str, bytes]:
         files = {"dataset_dict.json": to_json({"splits": list(filled(splits))})}

@@ -3,7 +3,7 @@
 import os
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pretok.documents import LOSS_MASK, Documents
 from pretok.errors import PretokError
+from pretok.fs.arrays import RemoteArray
 from pretok.fs.folders import Folder
 from pretok.shards import metadata
 from pretok.shards.manifest import MANIFEST, Manifest, Plan, Shard, Split
@@ -18,18 +19,42 @@ from pretok.shards.manifest import MANIFEST, Manifest, Plan, Shard, Split
 Contents = Mapping[str, NDArray[np.uint8]]  # a shard's files, by path
 
 
+class Size(NamedTuple):
+    """Of a chunk."""
+
+    bytes: int  # from the end of the chunk before it; known only where it is needed to find a remote chunk
+    tokens: int
+    documents: int
+    rows: int  # if it is packed
+
+
 class Chunk(NamedTuple):
-    """Whole documents as they lie in a shard, with nothing copied."""
+    """Whole documents as they lie in a shard, with nothing copied. In a remote chunk, arrays are `RemoteArray`s."""
 
     ids: NDArray[Any]
     ends: NDArray[Any]
     labels: NDArray[Any] | None  # a byte mask, or Arrow's labels
     rows: NDArray[Any] | None = None  # if it is packed: how many documents there are up to each row's end
 
+    @property
+    def size(self) -> Size:
+        return Size(0, len(self.ids), len(self.ends), 0 if self.rows is None else len(self.rows))
+
+    def tokens(self, start: int, stop: int) -> tuple[NDArray[Any], NDArray[np.uint8] | None]:
+        """Some ids, and their loss mask."""
+        return np.asarray(self.ids[start:stop]), self.mask(start, stop)
+
+    def ends_between(self, start: int, stop: int) -> tuple[int, list[int]]:
+        """The document that holds token `start`, and its end and the later ends, up to `stop`."""
+        if isinstance(self.ends, RemoteArray):
+            return self.ends.between(start, stop, len(self.ids))
+        low, high = self.ends.searchsorted(np.array([start, stop], self.ends.dtype), "right").tolist()
+        return low, self.ends[low:high].tolist()
+
     def mask(self, start: int, stop: int) -> NDArray[np.uint8] | None:
         if self.labels is None:
             return None
-        labels = self.labels[start:stop]
+        labels = np.asarray(self.labels[start:stop])
         return labels if labels.itemsize == 1 else (labels >= 0).view(np.uint8)
 
     def documents(self) -> Documents:
@@ -100,12 +125,18 @@ class Format(ABC):
         documents, tokens = sum(len(chunk.ends) for chunk in chunks), sum(len(chunk.ids) for chunk in chunks)
         if (documents, tokens) != (shard.documents, shard.tokens):
             raise misdescribed(shard, plan, f"it has {documents} documents and {tokens} tokens")
+        if (rows := sum(chunk.size.rows for chunk in chunks)) != shard.rows:
+            raise misdescribed(shard, plan, f"it has {rows} rows")
         return chunks
 
-    def lengths(self, folder: Folder, shard: Shard, plan: Plan) -> Iterator[NDArray[Any]]:
-        """The lengths of a shard's documents, an array for each chunk."""
-        for chunk in self.read({file.path: folder.map(file.path) for file in shard.files}, shard, plan):
-            yield np.diff(chunk.ends, prepend=0)
+    def survey(self, remote: Mapping[str, Any], shard: Shard, plan: Plan) -> list[Size]:
+        """The size of each chunk of a shard whose files are `RemoteArray`s."""
+        self.check(shard, plan)
+        return [Size(shard.bytes, shard.tokens, shard.documents, shard.rows)]
+
+    def locate(self, remote: Mapping[str, Any], shard: Shard, plan: Plan, end: int, size: Size) -> Chunk:
+        """The chunk of such a shard that ends at byte `end`, with none of its tokens fetched."""
+        return self.parse(remote, shard, plan)[0]
 
     def faults(self, contents: Contents, shard: Shard, plan: Plan) -> list[str]:
         """The paths of files whose headers or tables disagree with the documents."""

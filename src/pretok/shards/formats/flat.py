@@ -1,11 +1,9 @@
 """Formats that are a header and then ids. Each has an index of document ends beside it."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pretok.documents import ENDS_ROW, LOSS_MASK, Documents, Offsets
 from pretok.fs.folders import Folder
@@ -76,12 +74,6 @@ class Flat(Format):
         ends = contents[stem + self.index_suffix].view(np.int64)
         rows = contents[stem + self.rows_suffix].view(np.int64) if plan.row_length else None
         return [Chunk(ids, ends, contents[stem + self.mask_suffix] if plan.loss_mask else None, rows)]
-
-    def lengths(self, folder: Folder, shard: Shard, plan: Plan) -> Iterator[NDArray[Any]]:
-        """The index is enough, which spares fetching a remote shard."""
-        self.check(shard, plan)
-        ends = folder.map(shard.path.removesuffix(self.suffix) + self.index_suffix).view(np.int64)
-        yield np.diff(ends, prepend=0)
 
     def faults(self, contents: Contents, shard: Shard, plan: Plan) -> list[str]:
         stem, chunk = shard.path.removesuffix(self.suffix), self.read(contents, shard, plan)[0]
