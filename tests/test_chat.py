@@ -123,7 +123,7 @@ def test_the_mask_survives_shuffling_converting_and_loading():
         for c in map(pretok.open, ["out", "mixed"])
     )
     assert plain != mixed and sorted(plain) == sorted(mixed)
-    batches = list(pretok.Loader("mixed", 50, 4, shuffle=False))
+    batches = list(pretok.Loader("mixed", 50, 4, shuffle=False, pack="concatenate"))
     trained = [id_ for batch in batches for id_ in batch.targets[batch.loss_mask == 1].tolist()]
     assert trained == [id_ for ids, mask in mixed for id_, bit in zip(ids, mask, strict=True) if bit]
 

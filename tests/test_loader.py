@@ -1,5 +1,6 @@
 import itertools
 import json
+import multiprocessing
 import os
 import pickle
 import resource
@@ -104,6 +105,9 @@ def test_refusals(mix):
         Loader({"web": 1, "llama": 1}, 8)
     with pytest.raises(ConfigError, match="too few"):
         Loader("web", 10**6)
+    for name, value in [("data", []), ("epochs", 0), ("epochs", 1.5), ("pack", "bfd")]:
+        with pytest.raises(ConfigError, match=f"{name} must be"):
+            Loader(**{"data": "web", "seq_len": 8, name: value})
 
 
 def test_thousands_of_shards_need_no_descriptors():
@@ -123,6 +127,32 @@ def test_a_pass_restored_at_its_end_starts_again(in_process):
     steps = len(list(first))
     second.load_state_dict(first.state_dict())
     assert [len(list(second)) for _ in range(2)] == [0, steps]
+
+
+def test_a_state_never_guesses_the_steps(mix):
+    first, second = Loader(mix, 16, 2), Loader(mix, 16, 2)
+    assert first.state_dict()["position"] == 0
+    first[0]
+    with pytest.raises(ConfigError, match=r"state_dict\(steps=...\)"):
+        first.state_dict()
+    second.load_state_dict(first.state_dict(steps=10))
+    second[0], second[1]
+    assert second.state_dict(steps=2)["position"] == 24
+    with pytest.raises(ConfigError, match="subtract the step"):
+        second.state_dict(steps=12)
+    next(iter(second))
+    assert second.state_dict()["position"] == 22
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_loader_knows_what_its_workers_fetched(mix, method):
+    loader = Loader(mix, 16)
+    worker = multiprocessing.get_context(method).Process(target=loader.__getitem__, args=[3])
+    worker.start()
+    worker.join()
+    with pytest.raises(ConfigError, match="fetched by index"):
+        loader.state_dict()
 
 
 def mappings():

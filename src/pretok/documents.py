@@ -19,6 +19,7 @@ Offsets = NDArray[np.int64]
 Columns = Mapping[str, NDArray[Any]]
 LOSS_MASK = "loss_mask"  # chat's column: a uint8 for each token, which is 1 if the token is trained on
 ENDS_ROW = "ends_row"  # packing's column: a bool for each document, which is true of the last one in a row
+UNTRAINED = -100  # the label that PyTorch's losses ignore
 
 
 def offsets_of(lengths: NDArray[Any]) -> Offsets:

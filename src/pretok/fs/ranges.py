@@ -5,7 +5,7 @@ import os
 from typing import Any, NamedTuple
 
 from pretok.errors import PretokError
-from pretok.fs.folders import RemoteFolder
+from pretok.fs.folders import Folder, RemoteFolder
 from pretok.fs.memo import Memo
 from pretok.fs.network import CONNECTIONS, filesystem, http_answer
 from pretok.urls import is_s3, is_web
@@ -46,8 +46,10 @@ def _shared_filesystem(url: str, pid: int) -> tuple[Any, str]:
     return filesystem(url)
 
 
-def connections(folder: RemoteFolder) -> int:
-    """How many threads should read from a folder at once."""
+def connections(folder: Folder) -> int:
+    """How many threads should read from a folder at once. A local one needs none."""
+    if not isinstance(folder, RemoteFolder):
+        return 0
     return CONNECTIONS if _shared_filesystem(folder.url, os.getpid())[0].async_impl else FEW_CONNECTIONS
 
 

@@ -1,21 +1,26 @@
-"""`pretok.Loader`: training batches. The sample at a position depends on the data and the seed alone."""
+"""`pretok.Loader`: training batches. The row at a position depends on the data and the seed alone."""
 
+import functools
 import math
 import operator
 import os
-import sys
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from pretok.errors import ConfigError
-from pretok.fs.folders import checksum
-from pretok.loader.sampling import Mixture, permute
+from pretok.fs.ranges import connections
+from pretok.loader.batch import Batch
+from pretok.loader.dataset import Dataset
+from pretok.loader.fetching import Fetcher
+from pretok.loader.rows import Windows
+from pretok.loader.sampling import Mixture
+from pretok.loader.schedule import Place, Schedule, Steps, first_stage
+from pretok.loader.state import restore, save
+from pretok.loader.tally import Tally
 from pretok.shards.corpus import Corpus, open
 
-STATE_VERSION = 1
 # The variables of torchrun, Open MPI and srun. SLURM_NTASKS is not used: a batch script has it without srun.
 LAUNCHERS = [
     ("RANK", "WORLD_SIZE"),
@@ -23,27 +28,19 @@ LAUNCHERS = [
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ]
 FolderName = str | os.PathLike[str]
-
-
-class Batch(NamedTuple):
-    """Arrays of shape (batch_size, seq_len). The loader never reuses them."""
-
-    inputs: NDArray[np.int64]
-    targets: NDArray[np.int64]  # the inputs, shifted by one
-    position_ids: NDArray[np.int64]  # from 0 at the start of the row and of each document
-    loss_mask: NDArray[np.uint8]  # 1 where the target is trained on
+Data = FolderName | Sequence[FolderName] | Mapping[FolderName, float]
 
 
 class Loader:
-    """Windows of one corpus, or of several mixed by weight.
+    """Rows of one output, of a list of them, or of several mixed by weight. docs/loader.md is the manual.
 
-    A shuffled loader never ends, and has a new order for each epoch of each corpus. An unshuffled one passes over
-    every token once. It pads the end, with a loss mask of 0, so that all ranks take the same number of steps.
+    Without `epochs`, a shuffled loader never ends, and an unshuffled one makes one pass. A loader that ends pads
+    the last step of each epoch, with a loss mask of 0, so that all ranks take the same number of steps.
     """
 
     def __init__(
         self,
-        data: FolderName | Mapping[FolderName, float],
+        data: Data,
         seq_len: int,
         batch_size: int = 1,
         seed: int = 0,
@@ -51,15 +48,11 @@ class Loader:
         world_size: int | None = None,
         split: str = "train",
         shuffle: bool = True,
+        *,
+        epochs: int | None = None,
+        pack: str | None = None,
     ) -> None:
-        if not isinstance(data, str | os.PathLike | Mapping):
-            raise ConfigError(
-                f"data must be a folder, or a dict of folders and weights, not a {type(data).__name__}"
-            )
-        weights = dict(data) if isinstance(data, Mapping) else {data: 1.0}
-        if not all(0 <= weight < math.inf for weight in weights.values()) or not any(weights.values()):
-            raise ConfigError(f"weights must be positive numbers, not {list(weights.values())}")
-        weights = {folder: weight for folder, weight in weights.items() if weight}
+        folders, weights = _folders_and_weights(data)
         launched = next(
             ([int(os.environ[n]) for n in names] for names in LAUNCHERS if set(names) <= os.environ.keys()),
             [0, 1],
@@ -69,95 +62,141 @@ class Loader:
         self.seq_len, self.batch_size, self.seed = map(operator.index, (seq_len, batch_size, seed))
         if min(self.seq_len, self.batch_size) < 1 or not 0 <= self.rank < self.world_size:
             raise ConfigError("seq_len and batch_size must be at least 1, and rank from 0 to below world_size")
+        if epochs is not None and (not hasattr(epochs, "__index__") or epochs < 1):
+            raise ConfigError(f"epochs must be a whole number, at least 1, not {epochs!r}")
         if not shuffle and len(weights) > 1:
-            raise ConfigError("an unshuffled pass takes one corpus; make a Loader for each")
-        self.shuffle, self.corpora = shuffle, [open(folder, split) for folder in weights]
-        self._mixture = Mixture(list(weights.values()))
-        # A window is seq_len + 1 tokens, and its last token is the first of the next window.
-        self._windows = [
-            (corpus.num_tokens - 1 + (0 if shuffle else seq_len - 1)) // seq_len for corpus in self.corpora
-        ]
-        for corpus, windows in zip(self.corpora, self._windows, strict=True):
-            if windows < 1:
+            raise ConfigError("an unshuffled pass takes no weights; give the folders as a list")
+        self.shuffle, self.epochs = shuffle, epochs or (None if shuffle else 1)
+        self.corpora = [open(folder, split) for folder in folders]
+        self._folders = dict(zip(self.corpora, folders, strict=True))
+        self._threads = min(filter(None, (connections(corpus.folder) for corpus in self.corpora)), default=0)
+        key, stages = self.seed if shuffle else None, (first_stage(self.corpora),)
+        self._go_to(Schedule(self.corpora, Mixture(weights), self.seq_len, pack, key, stages, bool(self.epochs)), 0)
+        self._tally = Tally()
+        self._check_corpora()
+
+    def _check_corpora(self) -> None:
+        for corpus, kind in zip(self.corpora, self._schedule.kinds, strict=True):
+            if corpus.num_tokens <= (self.seq_len if kind is Windows and not self.epochs else 1):
                 raise ConfigError(
-                    f"{corpus.folder} has {corpus.num_tokens} {split} tokens, too few for seq_len {seq_len}"
+                    f"{corpus.folder} has {corpus.num_tokens} {corpus.split} tokens, "
+                    f"too few for seq_len {self.seq_len}"
                 )
             if _vocabulary(corpus) != _vocabulary(self.corpora[0]):
                 raise ConfigError(
                     f"{self.corpora[0].folder} and {corpus.folder} were made with different tokenizers"
                 )
-        shards = [[file.xxh3_64 for shard in corpus.shards for file in shard.files] for corpus in self.corpora]
-        self._fingerprint = checksum(
-            repr((shards, self._mixture.shares, self.seq_len, self.seed if shuffle else None)).encode()
-        )
-        self._start = 0  # the position of step 0
-        self._steps = 0  # taken by iterating
-        self._has_iterated = False
-        self._count = np.arange(self.seq_len)
+
+    def _go_to(self, schedule: Schedule, position: int) -> None:
+        """Make this position that of step 0."""
+        self._schedule, self._start, self._fetcher = schedule, position, Fetcher(self.seq_len, self._threads)
+        self._iterated, self._has_iterated = 0, False
+        vars(self).pop("_steps", None)
+
+    @functools.cached_property
+    def _steps(self) -> Steps:
+        return Steps(self._schedule, self._start, self.batch_size * self.world_size, self.epochs)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """The steps of a whole epoch. With weights, an epoch lasts until each corpus has given all its rows."""
+        return -(-self._schedule.epoch_rows // (self.batch_size * self.world_size))
 
     def __len__(self) -> int:
-        if self.shuffle:
-            return sys.maxsize
-        return max(0, -((self._start - self._windows[0]) // (self.batch_size * self.world_size)))
+        """The steps from the start, or from the state that was last loaded. `sys.maxsize` if there is no end."""
+        return self._steps.count
 
     def __iter__(self) -> Iterator[Batch]:
-        """Goes on where the last iteration stopped. A pass that has ended starts again."""
-        if self._has_iterated and self._steps >= len(self):
-            self._start = self._steps = 0
+        """Goes on where the last iteration stopped. A loader that has ended starts again."""
+        if self._has_iterated and self._iterated >= len(self):
+            first = replace(self._schedule, stages=(first_stage(self.corpora),))
+            self._go_to(self._schedule if first == self._schedule else first, 0)
         self._has_iterated = True
-        while self._steps < len(self):
-            batch = self[self._steps]
-            self._steps += 1
+        while self._iterated < len(self):
+            self._tally.clear()
+            batch = self[self._iterated]
+            self._iterated += 1
             yield batch
 
     def __getitem__(self, step: int) -> Batch:
         """This rank's batch for a step. Steps count from the start, or from the state that was last loaded."""
-        if not 0 <= step < len(self):
-            raise IndexError(f"no step {step}")
-        shape = self.batch_size, self.seq_len
-        batch = Batch(*np.empty((3, *shape), np.int64), np.ones(shape, np.uint8))  # type: ignore[call-arg]
-        first = self._start + (operator.index(step) * self.world_size + self.rank) * self.batch_size
-        for row in range(self.batch_size):
-            source, window = self._mixture[first + row]
-            if self.shuffle:
-                epoch, index = divmod(window, self._windows[source])
-                window = permute(index, self._windows[source], (self.seed, source, epoch))
-            self._fill(Batch(*(array[row] for array in batch)), self.corpora[source], window * self.seq_len)
+        batch = self._fetcher.step(step := self._checked(step), len(self), self._places, self.batch_size)
+        self._tally.note(step)
         return batch
 
-    def _fill(self, row: Batch, corpus: Corpus, start: int) -> None:
-        """Fill a row from the tokens at `start` and after. Past the corpus's end, it is padded with zeros."""
-        length, done, document = self.seq_len, 0, 0  # `document` is where the current one starts in the row
-        for chunk, first, last, _ in corpus.stretches(start, min(start + length + 1, corpus.num_tokens)):
-            end, skip = done + last - first, int(done == 0)
-            row.inputs[done:end] = chunk.ids[first : min(last, first + length - done)]
-            row.targets[done + skip - 1 : end - 1] = chunk.ids[first + skip : last]
-            if (mask := chunk.mask(first + skip, last)) is not None:
-                row.loss_mask[done + skip - 1 : end - 1] = mask
-            low, high = chunk.ends.searchsorted(np.array([first, last], chunk.ends.dtype), "right")
-            for following in chunk.ends[low:high].tolist():
-                following = min(following - first + done, length)
-                row.position_ids[document:following] = self._count[: following - document]
-                document = following
-            done = end
-        row.position_ids[document:] = self._count[: length - document]
-        if done <= length:
-            row.inputs[done:] = row.targets[max(done - 1, 0) :] = row.loss_mask[max(done - 1, 0) :] = 0
+    def documents(self, step: int) -> list[list[tuple[FolderName, int]]]:
+        """For each row of a batch, its documents in order. Each is a folder and an index for `pretok.open`."""
+        found = [
+            [(self._folders[rows.corpus], number) for number in rows.documents(index)]
+            for rows, index in self._places(self._checked(step))
+        ]
+        return found + [[] for _ in range(self.batch_size - len(found))]
+
+    def dataset(self) -> Dataset:
+        """The rows of all ranks, for transformers' `Trainer`. A loader that never ends gives one epoch's worth."""
+        schedule = self._schedule if self._start or self._schedule.pads else replace(self._schedule, pads=True)
+        end = schedule.end(self.epochs) if self.epochs else self._start + schedule.epoch_rows
+        return Dataset(schedule, range(self._start, end), self._fetcher)
+
+    def _checked(self, step: int) -> int:
+        if not 0 <= step < len(self):
+            raise IndexError(f"no step {step}: the loader has {len(self)}, counted from 0")
+        return operator.index(step)
+
+    def _places(self, step: int) -> list[Place]:
+        first = self.rank * self.batch_size
+        return [self._schedule[position] for position in self._steps[step][first : first + self.batch_size]]
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         """The same on every rank. Under a DataLoader, pass the steps trained since the start or the last load."""
-        taken = self._steps if steps is None else operator.index(steps)
-        position = self._start + taken * self.batch_size * self.world_size
-        return {"version": STATE_VERSION, "position": position, "fingerprint": self._fingerprint}
+        if steps is None and _is_called_by_torchdata():  # It counts the steps, and skips them after loading this.
+            return save(self._schedule, self._start) | {"rows_per_step": self.batch_size * self.world_size}
+        fetched = max(self._tally.steps, self._iterated)
+        if steps is None and fetched > self._iterated:
+            raise ConfigError(
+                "batches were fetched by index, as a DataLoader does, so the loader cannot know how many were "
+                "trained on. Call state_dict(steps=...) with that number, or use torchdata's StatefulDataLoader"
+            )
+        steps = self._iterated if steps is None else operator.index(steps)
+        if steps < 0 or (self._start and steps > fetched):
+            raise ConfigError(
+                f"steps is {steps}, but {fetched} batches have been fetched since the start or the last load. "
+                "Steps count from there, so after a resume, subtract the step that you resumed at"
+            )
+        return save(self._schedule, self._steps[steps].start if steps else self._start)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a state, with any world size and batch size."""
-        if state.get("version") != STATE_VERSION:
-            raise ConfigError(f"this pretok cannot read a loader state of version {state.get('version')}")
-        if state.get("fingerprint") != self._fingerprint:
-            raise ConfigError("the state is of a loader with other data, weights, seq_len, seed or shuffle")
-        self._start, self._steps, self._has_iterated = operator.index(state["position"]), 0, False
+        """Go on from a state, with any world size and batch size, and with any shards that were appended since."""
+        schedule, position = restore(self._schedule, state)
+        if "rows_per_step" not in state:
+            self._tally.retire()
+            self._tally = Tally()
+        elif dict(state) != save(schedule, position) | {"rows_per_step": self.batch_size * self.world_size}:
+            raise ConfigError(
+                "a StatefulDataLoader cannot resume with another batch_size x world_size, or after an append. "
+                "For that, save loader.state_dict(steps=...), and load it into the loader itself"
+            )
+        self._go_to(schedule, position)
+
+
+def _folders_and_weights(data: Data) -> tuple[list[FolderName], list[float]]:
+    """The folders of a list share one weight."""
+    if isinstance(data, str | os.PathLike):
+        return [data], [1]
+    if isinstance(data, Mapping):
+        if not all(0 <= weight < math.inf for weight in data.values()) or not any(data.values()):
+            raise ConfigError(f"weights must be positive numbers, not {list(data.values())}")
+        return [folder for folder in data if data[folder]], list(filter(None, data.values()))
+    if not isinstance(data, Sequence) or not data or not all(isinstance(each, str | os.PathLike) for each in data):
+        raise ConfigError("data must be a folder, a list of folders, or a dict of folders and weights")
+    return list(data), [1]
 
 
 def _vocabulary(corpus: Corpus) -> list[Any]:
     return [corpus.manifest.tokenizer[key] for key in ("vocabulary_sha256", "pattern", "special_tokens")]
+
+
+def _is_called_by_torchdata() -> bool:
+    """Its StatefulDataLoader calls a dataset's `state_dict()` just as a user would, but needs another answer."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return any(module.startswith("torchdata.stateful_dataloader") for module in modules)

@@ -33,6 +33,35 @@ def permute(index: int, size: int, key: tuple[int, ...]) -> int:
             return index
 
 
+class Order:
+    """The rows of one source, epoch after epoch. `order[n]` is the row that follows n others."""
+
+    def __init__(self, size: int, shuffled: int, key: tuple[int, ...] | None) -> None:
+        """Each epoch shuffles the first `shuffled` rows, and ends with the rest. Without a key it shuffles none."""
+        self.size, self._key = size, key
+        self._epoch = self._origin = 0  # the epoch in which the source last grew, and the rows before that epoch
+        self._spans = self._later_spans = [(0, shuffled)]  # what is shuffled in that epoch, and in later ones
+
+    def __getitem__(self, taken: int) -> int:
+        later, index = divmod(taken - self._origin, self.size)
+        if self._key is not None:
+            for first, last in self._later_spans if later else self._spans:
+                if first <= index < last:
+                    index = first + permute(index - first, last - first, (*self._key, self._epoch + later))
+        return index
+
+    def grow(self, taken: int, size: int) -> None:
+        """Shuffle new rows in among those that the epoch has left. An epoch that has just ended gets them too."""
+        later = max(taken - self._origin - 1, 0) // self.size
+        self._epoch, self._origin = self._epoch + later, self._origin + later * self.size
+        self._spans = [(taken - self._origin, size), *(self._later_spans if later else self._spans)]
+        self._later_spans, self.size = [(0, size)], size
+
+    def end(self, epochs: int) -> int:
+        """How many rows have been taken when so many epochs are over. 0 if that was before the source grew."""
+        return self._origin + (epochs - self._epoch) * self.size if epochs > self._epoch else 0
+
+
 class Mixture:
     """Assigns each position to a source, so that in any stretch the sources' shares are close to their weights."""
 
@@ -49,3 +78,18 @@ class Mixture:
                 return source, earlier
             position -= earlier
         raise AssertionError("the last source takes all that is left")
+
+    def taken(self, source: int, position: int) -> int:
+        """How many of the positions before this one a source has."""
+        for part, whole in self.shares[:source]:
+            position -= position * part // whole
+        part, whole = self.shares[source]
+        return position * part // whole
+
+    def reach(self, source: int, taken: int) -> int:
+        """The first position before which a source has had so many."""
+        part, whole = self.shares[source]
+        position = -(-taken * whole // part)
+        for part, whole in reversed(self.shares[:source]):
+            position = max((position - 1) * whole // (whole - part) + 1, 0)
+        return position

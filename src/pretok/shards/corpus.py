@@ -7,6 +7,7 @@ import itertools
 import os
 import weakref
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from pretok.documents import steps
 from pretok.errors import PretokError
 from pretok.fs.folders import Folder, LocalFolder, folder_at
+from pretok.fs.ranges import connections
 from pretok.shards import formats
 from pretok.shards.formats.base import Chunk
 from pretok.shards.manifest import Manifest, Stored, read_manifest
@@ -85,10 +87,14 @@ class Corpus:
             contents = {file.path: self.folder.map(file.path) for file in shard.files}
             yield from formats.BY_NAME[self.manifest.format].read(contents, shard, self.manifest)
 
-    def lengths(self) -> Iterator[NDArray[Any]]:
+    def lengths(self, shards: range | None = None) -> Iterator[NDArray[Any]]:
         """The documents' lengths, as one array for each shard."""
-        for shard in self.shards:
-            yield np.diff(ShardReader(self.folder, self.manifest, shard).ends(), prepend=0)
+
+        def read(number: int) -> NDArray[Any]:
+            return np.diff(ShardReader(self.folder, self.manifest, self.shards[number]).ends(), prepend=0)
+
+        with ThreadPoolExecutor(threads := connections(self.folder) or 1) as pool:
+            yield from pool.map(read, range(len(self.shards)) if shards is None else shards, buffersize=threads)
 
     def stretches(self, start: int, stop: int) -> Iterator[tuple[Chunk, int, int, int]]:
         """Each chunk that holds some of a range of tokens: its part of the range, and the documents before it."""

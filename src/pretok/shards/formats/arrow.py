@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pretok.documents import ENDS_ROW, LOSS_MASK, Documents, from_arrow, offsets_of, rebatch, to_arrow
+from pretok.documents import ENDS_ROW, LOSS_MASK, UNTRAINED, Documents, from_arrow, offsets_of, rebatch, to_arrow
 from pretok.fs.folders import Folder, checksum
 from pretok.shards.formats import arrow_stream
 from pretok.shards.formats.base import Chunk, Contents, Format, Size, misdescribed
 from pretok.shards.manifest import SPLITS, Manifest, Plan, Shard, Split, filled, to_json
 
 BATCH_TOKENS = 1 << 20  # Every batch but a shard's last has at least so many, in outputs of any age.
-UNTRAINED = -100  # the label that PyTorch's losses ignore
 DTYPES = {pa.from_numpy_dtype(name): name for name in ("uint16", "uint32", "int32", "int8")}
 Lists = Mapping[str, tuple[Any, Any]]  # the offsets and the values of each column of a batch
 
