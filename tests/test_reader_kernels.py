@@ -211,7 +211,7 @@ def test_json_lines(monkeypatch, field):
         lines.append(line if number % 1000 < 50 else line.decode(errors="ignore").encode())
     write("a.jsonl", b"\n".join(lines) + b"\n")
     ours = outcome("a.jsonl", field=field)
-    monkeypatch.setattr(json_records, "_fill_by_kernel", lambda *_: False)
+    monkeypatch.setattr(json_records, "_fill_by_kernel", lambda *_: None)
     assert ours == outcome("a.jsonl", field=field) and len(ours[0]) > 9000
 
 

@@ -389,7 +389,7 @@ def test_a_fault_in_an_array_is_found_without_reading_on():
 def test_batches_stay_small_when_long_rows_follow_short_ones(kind):
     texts = ["a", None] * 300 + ["b" * (1 << 20)] * 8
     if kind == "records":
-        batches = json_records.record_batches(({"a": text} for text in texts), "a", False)
+        batches = json_records.record_batches(({"a": text} for text in texts), Source(field="a"), False)
     else:
         column = pa.array([[{"content": text}] for text in texts]) if kind == "chat" else pa.array(texts, kind)
         batches = columnar.to_batches([(pa.record_batch({"a": column}), 1)], "a", kind == "chat")

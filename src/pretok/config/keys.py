@@ -59,11 +59,21 @@ class Source:
 
     @property
     def fields(self) -> tuple[str, ...]:
+        """Those that a document is made of."""
+        if self.text:
+            return places.names(self.text)
         return places.fields(self.messages) if self.messages else (str(self.field),)
 
     @property
     def wanted(self) -> Wanted:
-        return self.fields if self.messages else str(self.field)
+        """What a reader gives as each record's value. With `text` it is nothing, as the value is made later."""
+        return self.fields if self.messages else self.field or ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The fields that a reader gives beside the values, for `text`, `where` and `keep`."""
+        tested = conditions.fields(self.where) if self.where else ()
+        return tuple(dict.fromkeys([*(self.fields if self.text else ()), *tested, *(self.keep or ())]))
 
 
 @accepts(TEXT, section_schema(Source))

@@ -31,9 +31,7 @@ def messages(value: Any, key: str) -> list[dict[str, str]]:
         if not isinstance(each, Mapping):
             raise wrong(key, 'roles with their texts, such as {user: "{question}", assistant: "{answer}"}', each)
         for role, string in each.items():
-            if isinstance(string, Mapping):
-                raise ConfigError(f"{key}.{role}: put quotes around a text that starts with a brace")
-            found.append({text(role, key): text(string, f"{key}.{role}")})
+            found.append({text(role, key): _text(string, f"{key}.{role}")})
     if not fields(found):
         raise ConfigError(f'{key}: no message takes a field; write its name in braces, as in "{{question}}"')
     return found
@@ -41,9 +39,24 @@ def messages(value: Any, key: str) -> list[dict[str, str]]:
 
 @accepts(TEXT)
 def string(value: Any, key: str) -> str:
+    if re.search("[\ud800-\udfff]", found := _text(value, key)):
+        raise wrong(key, "valid Unicode", found)
+    if not names(found):
+        advice = 'write its name in braces, as in "{title}: {body}", or name a single field with `field`'
+        raise ConfigError(f"{key}: the text takes no field; {advice}")
+    return found
+
+
+def _text(value: Any, key: str) -> str:
+    if isinstance(value, Mapping):
+        raise ConfigError(f"{key}: put quotes around a text that starts with a brace")
     return text(value, key)
+
+
+def names(string: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(split(string)[1::2]))
 
 
 def fields(messages: list[dict[str, str]]) -> tuple[str, ...]:
     strings = (string for message in messages for string in message.values())
-    return tuple(dict.fromkeys(name for string in strings for name in split(string)[1::2]))
+    return tuple(dict.fromkeys(name for string in strings for name in names(string)))

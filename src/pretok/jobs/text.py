@@ -173,6 +173,8 @@ def prepare(config: Config, overwrite: bool) -> tuple[TextJob, list[File]]:
         raise PretokError(f"cannot read {output}: {error.strerror}") from None
     pinned = [source for each in earlier if each for source in each.inputs]
     sources, files, plan.inputs = resolve_inputs(config.input, pinned)
+    for index, source in enumerate(sources):
+        reading.check_fields(source, [file for file in files if file.source == index], bool(config.chat))
     begun = next(filter(None, earlier), plan)
     if template and template.date and not changes.in_settings(begun, plan):
         template = template._replace(date=begun.tokenizer["chat_date"])

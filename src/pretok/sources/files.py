@@ -1,7 +1,7 @@
 """Input files, extents of them, and the batches that readers make of extents."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pretok.config import Source, conditions
 from pretok.documents import Texts
 from pretok.errors import PretokError
 
@@ -55,6 +56,19 @@ class Extent(NamedTuple):
         return self.end - self.start
 
 
+ABSENT: Any = msgspec.UNSET  # in place of a field that a record lacks
+
+
+@dataclass
+class Fields:
+    """A source's `columns`, for one batch. Each is an Arrow array, or a list where records may differ in shape."""
+
+    columns: dict[str, Any]
+    broken: dict[int, str] = field(default_factory=dict)  # why a record has no fields at all, by index
+    are_cells: bool = False  # whether they come from CSV, where a text may stand for a number or a null
+    record: Callable[[int], Any] = lambda _: {}  # gives a whole record, to tell what it has in place of a field
+
+
 @dataclass
 class Records:
     """Records in order, bad ones included: these have an empty value."""
@@ -69,6 +83,7 @@ class Records:
     extents: Sequence[int] = ()  # each record's extent within its task, from `join_small`
     filtered: NDArray[np.bool_] | None = None  # the records that `where` leaves out; they have an empty value too
     kept: pa.Table | None = None  # with `keep`: each record's `row`, counted from the extent's start, and fields
+    fields: Fields | None = None  # from a reader; `reading.read` uses them up
 
     def content(self) -> Texts:
         """Each record as bytes, for its weight and its digest."""
@@ -92,6 +107,8 @@ class Records:
                 stored=self.stored * (last - first) / max(len(self.values), 1),
                 bad={index - first: cause for index, cause in self.bad.items() if first <= index < last},
                 repaired=[index - first for index in self.repaired if first <= index < last],
+                filtered=None if self.filtered is None else self.filtered[first:last],
+                kept=None if self.kept is None else self.kept[first:last],
             )
 
         return between(0, row, int(self.places[row - 1]) if row else 0), between(row, len(self.values), self.end)
@@ -115,11 +132,21 @@ def not_utf8(error: UnicodeDecodeError) -> str:
     return f"not UTF-8 (the byte {byte}); if the file has another encoding, name it with `encoding`"
 
 
-def no_field(name: str, present: Sequence[str]) -> str:
+def no_field(name: str, present: Sequence[str], way_out: str | None = None) -> str:
     names = ", ".join(repr(name[:40]) for name in present[:20]) or "none"
     chat = name == "text" and {"messages", "conversations"} & set(present)
-    way_out = "choose one with `field`" + (", and set `chat`" if chat else "")
-    return f"no field {name!r} (its fields: {names}); {(name == 'messages' and _for_chat(present)) or way_out}"
+    choose = "choose one with `field`" + (", and set `chat`" if chat else "")
+    way_out = way_out or (name == "messages" and _for_chat(present)) or choose
+    return f"no field {name!r} (its fields: {names}); {way_out}"
+
+
+def way_out(source: Source, name: str) -> str | None:
+    """What to do about a missing field, unless it is one of those that the source wants as values."""
+    if name in source.fields:
+        return "`text` needs it" if source.text else None
+    if source.where and name in conditions.fields(source.where):
+        return "`where` needs it, or if it is meant as a text, put it in quotes"
+    return "correct it in `keep`"
 
 
 def _for_chat(present: Sequence[str]) -> str | None:

@@ -186,21 +186,30 @@ def _same_rows(builder: Any, source: Source, entries: list[Entry]) -> bool:
     if any(repr(given.get(name)) != repr(default) for name, default in defaults.items() if name not in HARMLESS):
         return False
     features = builder.info.features or builder.config.features
+    # JSON and CSV may hold a class's name, of which `datasets` makes its number. Other columns are taken as stored.
+    has_labels = any(hasattr(_feature(features, name), "names") for name in source.columns)
+    if has_labels and builder.name not in ("parquet", "arrow"):
+        return False
     # Lists and `Json` have no dtype, and our readers decode them. Any other feature is cast on the way.
-    return all(_dtype(features, field) in ("string", "large_string", "list") for field in source.fields)
+    return bool(source.text) or all(_is_text(_feature(features, field)) for field in source.fields)
 
 
-def _dtype(feature: Any, field: str) -> str:
+def _feature(feature: Any, field: str) -> Any:
     for name in field.split("."):
         feature = feature.get(name) if isinstance(feature, dict) else None
-    return getattr(feature, "dtype", "string")
+    return feature
+
+
+def _is_text(feature: Any) -> bool:
+    return getattr(feature, "dtype", "string") in ("string", "large_string", "list")
 
 
 def _stream(source: Source) -> Any:
     builder = _datasets().load_dataset_builder(**_arguments(source))
     options = builder.config
     if builder.name == "csv":  # Left alone, it makes a null of NA and a number of 007.
-        options.converters, options.na_filter = dict.fromkeys(source.fields, str), False
+        texts = [name for name in (*source.fields, *source.columns) if _is_text(_feature(options.features, name))]
+        options.converters, options.keep_default_na, options.na_values = dict.fromkeys(texts, str), False, [""]
         options.encoding = source.encoding or options.encoding
         options.quoting = csv.QUOTE_NONE if source.quoted is False else options.quoting
     return builder.as_streaming_dataset(source.split or "train")
@@ -221,7 +230,7 @@ def read_dataset(extent: Extent, source: Source, chat: bool) -> Iterator[Records
     arrow = rows.with_format("arrow")
     tables = (arrow[start : min(start + 4 * ROWS, last)] for start in range(first, last, 4 * ROWS))
     batches = ((batch, size * len(batch) / len(rows)) for table in tables for batch in _joined(table))
-    return to_batches(batches, source.wanted, chat)
+    return to_batches(batches, source, chat)
 
 
 def read_streamed(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
@@ -229,13 +238,14 @@ def read_streamed(extent: Extent, source: Source, chat: bool) -> Iterator[Record
         whole = _stream(source)
         shard = whole.shard(whole.num_shards, extent.file.shard).with_format("arrow")
         batches = (batch for table in shard.iter(ROWS) for batch in _joined(table))
-        yield from to_batches(((batch, batch.nbytes) for batch in batches), source.wanted, chat)
+        are_cells = whole.info.builder_name == "csv"
+        yield from to_batches(((batch, batch.nbytes) for batch in batches), source, chat, are_cells)
 
 
 def read_iterable(_: Extent, source: Source, chat: bool) -> Iterator[Records]:
     streams = isinstance(source.rows, _datasets().IterableDataset)
     records = iter(source.rows.with_format(None) if streams else source.rows)
-    return record_batches(records, source.wanted, chat)
+    return record_batches(records, source, chat)
 
 
 def _joined(table: Any) -> Any:

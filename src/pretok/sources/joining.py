@@ -3,6 +3,9 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
+from pretok import tables
 from pretok.documents import Texts
 from pretok.sources import streams
 from pretok.sources.files import Records
@@ -17,6 +20,7 @@ def join_small(batches: Iterable[tuple[int, Records]]) -> Iterator[Records]:
         for extent, batch in batches:
             batch.extents = [extent] * len(batch.values)
             size = batch.values.size + 32 * len(batch.values) if isinstance(batch.values, Texts) else usual
+            size += 0 if batch.kept is None else batch.kept.nbytes
             is_large = size >= usual // 4
             if pending and (is_large or total >= usual or batch.unit != pending[0].unit):
                 whole, pending, total = _join(pending), [], 0
@@ -39,6 +43,8 @@ def _join(batches: list[Records]) -> Records:
         return batches[0]
     starts = itertools.accumulate((len(batch.values) for batch in batches), initial=0)
     placed = list(zip(starts, batches, strict=False))
+    filtered = [batch.filtered for batch in batches if batch.filtered is not None]
+    kept = [batch.kept for batch in batches if batch.kept is not None]
     return Records(
         joined([batch.values for batch in batches]),
         list(itertools.chain.from_iterable(batch.places for batch in batches)),
@@ -48,4 +54,6 @@ def _join(batches: list[Records]) -> Records:
         bad={start + row: cause for start, batch in placed for row, cause in batch.bad.items()},
         repaired=[start + row for start, batch in placed for row in batch.repaired],
         extents=list(itertools.chain.from_iterable(batch.extents for batch in batches)),
+        filtered=np.concatenate(filtered) if filtered else None,
+        kept=tables.join(kept) if kept else None,
     )

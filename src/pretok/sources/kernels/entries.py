@@ -19,7 +19,7 @@ def count_lines(text: Array, size: int, spare: Array) -> int:
 SIGNATURES = {
     count_lines: (BYTES, INTEGER, BYTES),
     delimited.csv_texts: (BYTES, INTEGER, StateType("table", TABLE), BYTES, LONGS, LONGS, LONGS),
-    json_lines.json_texts: (BYTES, INTEGER, BYTES, LONGS, BYTES, LONGS, LONGS),
+    json_lines.json_texts: (BYTES, INTEGER, BYTES, LONGS, BYTES, LONGS, LONGS, LONGS),
     parquet.join_plain: (BYTES, LONGS),
     parquet.unpack_runs: (BYTES, INTEGER, LONGS),
     snappy.unsnap: (BYTES, BYTES, BYTES, LONGS),

@@ -121,8 +121,13 @@ def _is_name(out: Array, start: int, stop: int, field: Array, first: int, last: 
 
 
 @inlined
-def _record(text: Array, at: int, field: Array, names: Array, out: Array, to: int) -> tuple[int, int]:
-    """Read one line, and write its field's text. Returns the places of the line feed and after the output."""
+def _record(
+    text: Array, at: int, field: Array, names: Array, out: Array, to: int, rest: Array, cut: int
+) -> tuple[int, int]:
+    """Read one line, and write its field's text. Returns the places of the line feed and after the output.
+
+    Where that text lies between its quotes is noted in `rest`, from `cut` on.
+    """
     levels, found = size_of(names) - 1, 0  # how many names lead to the field, and how many have been seen
     depth, objects = 0, 0  # the lists and objects that are open, and a bit for each that is an object
     on_path = 0  # how many of those lead to the field
@@ -133,11 +138,12 @@ def _record(text: Array, at: int, field: Array, names: Array, out: Array, to: in
         if is_wanted and not (byte == QUOTE or word_at(text, at) == NULL if is_field else byte == OPEN_OBJECT):
             return UNSURE, to
         if byte == QUOTE:  # Other strings are unescaped too, and then overwritten.
-            at, end = _string(text, at + 1, out, to)
+            start = at + 1
+            at, end = _string(text, start, out, to)
             if at == UNSURE:
                 return UNSURE, to
             if is_field:
-                to = end
+                to, rest[cut], rest[cut + 1] = end, start, at - 1
             elif is_key:
                 if depth == 1 < levels and _is_name(out, to, end, field, 0, size_of(field)):
                     return UNSURE, to  # a key with the dots in it
@@ -172,17 +178,23 @@ def _record(text: Array, at: int, field: Array, names: Array, out: Array, to: in
         at, is_key, is_wanted = at + 1, objects & 1 == 1, False
 
 
-def json_texts(text: Array, size: int, field: Array, names: Array, out: Array, offsets: Array, ends: Array) -> int:
+def json_texts(
+    text: Array, size: int, field: Array, names: Array, out: Array, offsets: Array, ends: Array, rest: Array
+) -> int:
     """Read lines, each with its line feed. Returns how many it is unsure of; these get no text.
 
     `names` has where each dotted part of `field` starts, and one more. `ends` gets where each line ends, from its
-    second item on. That is negative for a line that is left to Python.
+    second item on. That is negative for a line that is left to Python. `rest` gets the start and the stop of
+    each stretch between the texts that were taken: one more stretch than there are lines.
     """
     at, line, unsure = 0, 0, 0
-    offsets[0] = ends[0] = 0
+    offsets[0] = ends[0] = rest[0] = 0
     while at < size:
-        end, to = _record(text, at, field, names, out, offsets[line])
+        cut = 2 * line + 1
+        rest[cut] = rest[cut + 1] = at
+        end, to = _record(text, at, field, names, out, offsets[line], rest, cut)
         if end == UNSURE:
+            rest[cut] = rest[cut + 1] = at
             while not equal(text, at, NEWLINE):
                 at += 64
             at += trailing_zeros(equal(text, at, NEWLINE)) + 1
@@ -191,4 +203,5 @@ def json_texts(text: Array, size: int, field: Array, names: Array, out: Array, o
             at = end + 1
             offsets[line + 1], ends[line + 1] = to, at
         line += 1
+    rest[2 * line + 1] = size
     return unsure

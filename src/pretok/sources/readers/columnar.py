@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from pretok.config import Source, Wanted
 from pretok.documents import Texts, from_arrow, holds_text, offsets_of, steps
-from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, Records, no_field, two_fields
+from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Fields, File, Records, no_field, two_fields, way_out
 from pretok.sources.streams import REMOTE_READ, open_file
 from pretok.tokenizer.chat.messages import matters_beside, with_fields
 
@@ -35,7 +35,7 @@ def _nests(kind: pa.DataType, path: list[str]) -> bool:
 def field_paths(schema: pa.Schema, field: Wanted, chat: bool) -> list[list[str]]:
     """The names that lead to a field, and for chat those that lead to each field beside it that matters."""
     if isinstance(field, tuple):
-        beside = [[name] for name in schema.names if matters_beside(name) and name not in field]
+        beside = [[name] for name in schema.names if chat and matters_beside(name) and name not in field]
         return [*(_find(schema, name, False)[0] for name in field), *beside]
     path, kind, beside = _find(schema, field, chat)
     listed = hasattr(kind, "value_field")
@@ -48,7 +48,18 @@ def field_paths(schema: pa.Schema, field: Wanted, chat: bool) -> list[list[str]]
     return [path, *beside]
 
 
-def _find(schema: pa.Schema, field: str, chat: bool) -> tuple[list[str], pa.DataType, list[list[str]]]:
+def column_paths(schema: pa.Schema, source: Source) -> dict[str, list[str]]:
+    return {name: _find(schema, name, False, way_out(source, name))[0] for name in source.columns}
+
+
+def needed_paths(schema: pa.Schema, source: Source, chat: bool) -> list[list[str]]:
+    """All that `to_batches` needs."""
+    return [*field_paths(schema, source.wanted, chat), *column_paths(schema, source).values()]
+
+
+def _find(
+    schema: pa.Schema, field: str, chat: bool, advice: str | None = None
+) -> tuple[list[str], pa.DataType, list[list[str]]]:
     """A field's path and type, and the paths beside it."""
     path, kind, beside = field.split("."), pa.struct(schema), []
     if len(path) > 1 and field in schema.names:
@@ -57,7 +68,7 @@ def _find(schema: pa.Schema, field: str, chat: bool) -> tuple[list[str], pa.Data
         path = [field]
     for depth, name in enumerate(path):
         if name not in (names := _children(kind)):
-            raise BadFile(no_field(field, names or schema.names))
+            raise BadFile(no_field(field, names or schema.names, advice))
         others = [other for other in names if chat and other != name and matters_beside(other)]
         for each in (name, *others):
             if names.count(each) > 1:
@@ -67,39 +78,58 @@ def _find(schema: pa.Schema, field: str, chat: bool) -> tuple[list[str], pa.Data
     return path, kind, beside
 
 
-def wanted_columns(schema: pa.Schema, field: Wanted, chat: bool) -> list[str]:
-    """The columns that `to_batches` needs, with dots between nested names."""
-    return [".".join(path) for path in field_paths(schema, field, chat)]
-
-
-def to_batches(tables: Iterable[tuple[pa.RecordBatch, float]], field: Wanted, chat: bool) -> Iterator[Records]:
-    """Batches of at most BATCH_BYTES, from record batches and the stored bytes of each."""
-    done, schema = 0, None
+def to_batches(
+    tables: Iterable[tuple[pa.RecordBatch, float]], source: Source, chat: bool, are_cells: bool = False
+) -> Iterator[Records]:
+    """Batches of about BATCH_BYTES at most, from record batches and the stored bytes of each."""
+    field, done, schema = source.wanted, 0, None
     for table, stored in tables:
         if table.schema != schema:
-            paths = field_paths(schema := table.schema, field, chat)
-        columns = [_column(table, path) for path in paths]
-        if isinstance(field, tuple):
-            columns[: len(field)] = [pa.StructArray.from_arrays(columns[: len(field)], field)]
-        rows, names = (
-            CHAT_ROWS if chat else MOST_ROWS,
-            [path[-1] for path in paths[len(paths) - len(columns) + 1 :]],
-        )
-        for start in range(0, len(table), rows):
-            some = [column.slice(start, rows) for column in columns]
-            for values in _conversations(some, names) if chat else _texts(some[0]):
-                places = range(done + 1, (done := done + len(values)) + 1)
-                yield Records(values, places, done, stored * len(values) / len(table))
+            paths, further = field_paths(schema := table.schema, field, chat), column_paths(table.schema, source)
+        for some in _slices(table, CHAT_ROWS if chat else MOST_ROWS, list(further.values())):
+            columns, first = {name: column_at(some, path) for name, path in further.items()}, done
+            for values in _values(some, paths, field, chat):
+                start, places = done - first, range(done + 1, (done := done + len(values)) + 1)
+                batch = Records(values, places, done, stored * len(values) / len(table))
+                if own := {name: column.slice(start, len(values)) for name, column in columns.items()}:
+                    batch.fields = Fields(own, are_cells=are_cells)
+                yield batch
 
 
-def _column(table: pa.RecordBatch, path: list[str]) -> pa.Array:
+def _slices(table: pa.RecordBatch, rows: int, paths: list[list[str]]) -> Iterator[pa.RecordBatch]:
+    """Of at most so many rows, and with little text at these paths."""
+    for start in range(0, len(table), rows):
+        some = table.slice(start, rows)
+        columns = (column_at(some, path) for path in paths)
+        if not (lengths := [_lengths(column) for column in columns if holds_text(column.type)]):
+            yield some
+        elif min(each.min() for each in lengths) < 0:
+            raise BadFile("corrupt: a text's offsets lie outside its data")
+        else:
+            yield from (some[first:last] for first, last in steps(offsets_of(np.sum(lengths, 0)), 2 * BATCH_BYTES))
+
+
+def _values(table: pa.RecordBatch, paths: list[list[str]], field: Wanted, chat: bool) -> Iterable[Any]:
+    columns = [column_at(table, path) for path in paths]
+    if not chat:
+        return texts_of(columns[0]) if field else [Texts.from_bytes([b""] * len(table))]
+    if isinstance(field, tuple):
+        columns[: len(field)] = [pa.StructArray.from_arrays(columns[: len(field)], field)]
+    return _conversations(columns, [path[-1] for path in paths[len(paths) - len(columns) + 1 :]])
+
+
+def type_at(schema: pa.Schema, path: list[str]) -> pa.DataType:
+    return functools.reduce(lambda kind, name: kind[name].type, path, pa.struct(schema))
+
+
+def column_at(table: pa.RecordBatch, path: list[str]) -> pa.Array:
     column = table.column(path[0])
     for name in path[1:]:
         column = column.flatten()[column.type.get_field_index(name)]
     return column
 
 
-def _texts(column: pa.Array) -> Iterator[Texts]:
+def texts_of(column: pa.Array) -> Iterator[Texts]:
     """The text of a dictionary or a view has to be copied, so it is measured first and copied a batch at a time."""
     if pa.types.is_dictionary(column.type) or column.type in (pa.string_view(), pa.binary_view()):
         ranges = steps(offsets_of(_lengths(column)), BATCH_BYTES)
@@ -201,18 +231,18 @@ def _check_stream_end(last_bytes: bytes, unread: int) -> None:
 
 
 def read_arrow(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
-    file, field = extent.file, source.wanted
+    file = extent.file
 
     def checked(table: pa.RecordBatch) -> pa.RecordBatch:
         """Offsets come straight from the file, and the kernels trust them."""
-        columns = table.select(list({path[0]: None for path in field_paths(table.schema, field, chat)}))
+        columns = table.select(list({path[0]: None for path in needed_paths(table.schema, source, chat)}))
         columns.validate()
         return columns
 
     def local() -> Iterator[tuple[pa.RecordBatch, float]]:
         with open_file(file):
             arrow = _arrow_file(file)
-            field_paths(arrow.reader.schema, field, chat)
+            needed_paths(arrow.reader.schema, source, chat)
             # The extent takes its share of the batches, and of the rows of a batch that it shares.
             start, stop = extent.start * arrow.count, extent.end * arrow.count
             for number in range(start // file.size, -(-stop // file.size)):
@@ -237,7 +267,7 @@ def read_arrow(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
             opened.seek(file.size - len(END_OF_STREAM))
             _check_stream_end(opened.read(), unread)
 
-    for batch in to_batches(remote() if file.is_remote else local(), field, chat):
+    for batch in to_batches(remote() if file.is_remote else local(), source, chat):
         yield batch
         if not file.is_remote:  # One record batch may be most of the file.
             _arrow_file(file).release()

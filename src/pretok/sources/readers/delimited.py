@@ -6,16 +6,27 @@ import itertools
 import logging
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from pretok.config import Source
 from pretok.documents import Texts
 from pretok.errors import printable
 from pretok.sources import files
-from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, too_large
+from pretok.sources.files import (
+    BATCH_BYTES,
+    BadFile,
+    Extent,
+    Fields,
+    Records,
+    no_field,
+    not_utf8,
+    too_large,
+    way_out,
+)
 from pretok.sources.kernels import KERNELS, TABLE, padded
 from pretok.sources.readers.columnar import MOST_ROWS
 from pretok.sources.streams import TextStream, whole_lines
@@ -33,7 +44,7 @@ class Header(NamedTuple):
     above: int  # lines
     delimiter: str
     spaced: bool  # whether a space follows each delimiter
-    column: int  # of the field
+    columns: list[int]  # of the fields
 
 
 class Row(NamedTuple):
@@ -47,20 +58,50 @@ class Row(NamedTuple):
         return max((at for at, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
 
 
-def read_delimited(extent: Extent, source: Source, _: bool) -> Iterator[Records]:
-    """Python reads the header. Then the kernel and Python take turns: Python reads on wherever the kernel stops."""
+def read_delimited(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
+    if chat and not source.messages:
+        advice = "use JSON Lines or Parquet, or make them from its columns with `messages`"
+        raise BadFile(f"a {extent.file.type} file cannot hold conversations; {advice}")
+    names = list(dict.fromkeys([*source.fields, *source.columns]))
+    for batch in _read_columns(extent, source, names):
+        cells = dict(zip(names, batch.values, strict=True))
+        if columns := {name: cells[name].to_arrow(pa.large_string()) for name in source.columns}:
+            batch.fields = Fields(columns, dict(batch.bad), are_cells=True)
+        batch.values = _as_records(cells, source.fields, batch.bad) if chat else cells[names[0]]
+        yield batch
+
+
+def _as_records(cells: dict[str, Texts], names: Sequence[str], bad: dict[int, str]) -> list[Any]:
+    for name in names:
+        bad |= {row: not_utf8(error) for row, error in cells[name].invalid().items()}
+    rows = enumerate(zip(*(cells[name] for name in names), strict=True))
+    return [
+        None if at in bad else {n: str(c, "utf-8") for n, c in zip(names, row, strict=True)} for at, row in rows
+    ]
+
+
+def _read_columns(extent: Extent, source: Source, fields: list[str]) -> Iterator[Records]:
+    """Batches whose values are a list, with the Texts of each field.
+
+    Python reads the header. Then the kernel and Python take turns: Python reads on wherever the kernel stops.
+    """
     blocks = TextStream(extent, source.encoding)
     lines = _Lines(blocks)
     csv.field_size_limit(files.MAX_DOCUMENT_BYTES)
-    texts: list[bytes] = []
+    texts: list[bytes] = []  # row after row
     places: list[int] = []
     bad: dict[int, str] = {}
     done = size = 0
     problem = None
+
+    def batch() -> Records:
+        values = [Texts.from_bytes(texts[first :: len(fields)]) for first in range(len(fields))]
+        return Records(values, places, done, blocks.take_stored(), "line", bad)
+
     try:
         rest = iter(lines)
         head = list(itertools.islice(rest, HEADER_WITHIN))
-        above, delimiter, spaced, column = _find_header(head, source, extent)
+        above, delimiter, spaced, columns = _find_header(head, source, fields, extent)
         reader = csv.reader(
             itertools.chain(head[above:], rest),
             delimiter=delimiter,
@@ -74,16 +115,8 @@ def read_delimited(extent: Extent, source: Source, _: bool) -> Iterator[Records]
         if doubting and reader.line_num > 1 and _may_be_rows(names):
             raise BadFile(JOINED, done + 1)
         done += reader.line_num
-        facts = (
-            ord(delimiter),
-            spaced,
-            source.quoted is not False,
-            doubting,
-            width,
-            column,
-            files.MAX_DOCUMENT_BYTES,
-        )
-        table = np.array([facts], TABLE) if delimiter in KERNEL_DELIMITERS else None
+        facts = ord(delimiter), spaced, source.quoted is not False, doubting, width
+        tables = [np.array([(*facts, column, files.MAX_DOCUMENT_BYTES)], TABLE) for column in columns]
         for row in reader:
             if doubting and above + reader.line_num > done + 1 and _may_be_rows(row):
                 problem = BadFile(JOINED, done + 1)
@@ -94,28 +127,29 @@ def read_delimited(extent: Extent, source: Source, _: bool) -> Iterator[Records]
                     problem = BadFile("the file ends within a row: it is cut short", done + 1)
                     break
                 if len(row) < width or any(row[width:]):
-                    bad[len(texts)] = (
+                    bad[len(places)] = (
                         f"{len(row)} cells where the header has {width}; text that holds"
                         f" {delimiter!r} or a line break must be quoted, or `separator` is another character"
                     )
-                texts.append(b"" if len(texts) in bad else row[column].encode("utf-8", "surrogateescape"))
+                for column in columns:
+                    texts.append(b"" if len(places) in bad else row[column].encode("utf-8", "surrogateescape"))
+                    size += len(texts[-1]) + 64
                 places.append(done + 1)
-                size += len(texts[-1]) + 64
             done = above + reader.line_num
-            is_kernels_turn = lines.is_untried and table is not None and done >= len(head)
+            is_kernels_turn = lines.is_untried and delimiter in KERNEL_DELIMITERS and done >= len(head)
             if size >= BATCH_BYTES or is_kernels_turn:
-                yield Records(Texts.from_bytes(texts), places, done, blocks.take_stored(), "line", bad)
+                yield batch()
                 texts, places, bad, size = [], [], {}, 0
             if is_kernels_turn:
-                for batch in lines.by_kernel(table):
-                    above, done = above + batch.end - done, batch.end
-                    yield batch
+                for plain in lines.by_kernel(tables):
+                    above, done = above + plain.end - done, plain.end
+                    yield plain
     except OverflowError:
         problem = too_large(done + 1)
     except csv.Error as error:
         quoting = BadFile(f"a quote is not closed, or not doubled within a cell ({error}); {UNQUOTED}", done + 1)
         problem = too_large(done + 1) if "limit" in str(error) else quoting
-    yield Records(Texts.from_bytes(texts), places, done, blocks.take_stored(), "line", bad)
+    yield batch()
     if problem:
         raise problem
 
@@ -158,23 +192,27 @@ class _Lines:
             self.unended = 0 if lines[-1].endswith(("\n", "\r")) else self.count
             yield self.decoded
 
-    def by_kernel(self, table: Any) -> Iterator[Records]:
-        """The rows from here on, up to one that is not plain or that goes on in the next chunk."""
+    def by_kernel(self, tables: list[Any]) -> Iterator[Records]:
+        """The rows from here on, up to one that is not plain or that goes on in the next chunk. Each table is for one field."""
         unread = list(self.decoded)
         self.at -= len("".join(unread).encode("utf-8", "surrogateescape"))
         self.count -= len(unread)
         while self._has_more() and self.is_untried:
-            out = padded(self.size - self.at)
-            ends, (offsets, places) = np.array([self.at, self.count]), np.empty((2, MOST_ROWS + 1), np.int64)
-            rows = KERNELS.call("csv_texts", self.text, self.size, table.ctypes.data, out, offsets, places, ends)
+            values = []
+            for table in tables:  # The rows are the same, whichever column is taken.
+                out = padded(self.size - self.at)
+                ends, (offsets, places) = np.array([self.at, self.count]), np.empty((2, MOST_ROWS + 1), np.int64)
+                rows = KERNELS.call(
+                    "csv_texts", self.text, self.size, table.ctypes.data, out, offsets, places, ends
+                )
+                values.append(Texts(out[: offsets[rows]], offsets[: rows + 1]))
             (self.at, self.count), self.is_untried = ends.tolist(), rows == MOST_ROWS
-            texts = Texts(out[: offsets[rows]], offsets[: rows + 1])
-            yield Records(texts, places[:rows].data, self.count, self.blocks.take_stored(), "line")
+            yield Records(values, places[:rows].data, self.count, self.blocks.take_stored(), "line")
 
 
-def _find_header(lines: list[str], source: Source, extent: Extent) -> Header:
-    """The first row that names the field. Only titles may be above it."""
-    field, usual = str(source.field), "\t" if extent.file.type == "tsv" else ","
+def _find_header(lines: list[str], source: Source, fields: list[str], extent: Extent) -> Header:
+    """The first row that names the first field. Only titles may be above it."""
+    field, usual = fields[0], "\t" if extent.file.type == "tsv" else ","
     if len(source.separator or usual) != 1:
         raise BadFile("the `separator` of a CSV or TSV file is one character")
     declared = EXCEL_SEPARATOR.fullmatch("".join(lines[:1]))
@@ -193,21 +231,27 @@ def _find_header(lines: list[str], source: Source, extent: Extent) -> Header:
         if "\0" in first or "\udcff" in first:
             raise BadFile("not UTF-8; if the file is UTF-16, say so with `encoding`", 1)
         names = max((rows[0].cells for rows in readings.values() if rows), key=len, default=[])
-        raise BadFile(f"the header has {no_field(field, names)}")
+        raise BadFile(f"the header has {no_field(field, names, way_out(source, field))}")
 
     header, delimiter, columns = min(candidates, key=lambda candidate: candidate[0].start)
     if rival := _table_above(header, columns[0], delimiter, readings):
-        raise BadFile(
-            f"the header has {no_field(field, rival.cells)}, or remove what is above line {header.start + 1}"
-        )
-    if len(columns) > 1:
-        raise BadFile(f"the header has {len(columns)} columns named {field!r}", header.start + 1)
+        missing = no_field(field, rival.cells, way_out(source, field))
+        raise BadFile(f"the header has {missing}, or remove what is above line {header.start + 1}")
+    columns = [_column_named(name, header, source) for name in fields]
     if readings[delimiter][0] is not header:
         name = printable(extent.file.name)
         log.warning("%s: the header is on line %d; the lines above it are not read.", name, header.start + 1)
     texts = "".join(lines[header.start : header.stop]), next(filter(str.strip, lines[header.stop :]), "")
     in_header, in_row = (text.partition(delimiter)[2][:1] for text in texts)
-    return Header(header.start, delimiter, in_header == " " and in_row in (" ", '"'), columns[0])
+    return Header(header.start, delimiter, in_header == " " and in_row in (" ", '"'), columns)
+
+
+def _column_named(field: str, header: Row, source: Source) -> int:
+    if not (columns := _columns_named(field, header.cells)):
+        raise BadFile(f"the header has {no_field(field, header.cells, way_out(source, field))}")
+    if len(columns) > 1:
+        raise BadFile(f"the header has {len(columns)} columns named {field!r}", header.start + 1)
+    return columns[0]
 
 
 def _rows(lines: list[str], delimiter: str, source: Source) -> Iterator[Row]:

@@ -14,39 +14,33 @@ import numpy as np
 
 from pretok.config import Source, Wanted
 from pretok.documents import Offsets, Texts, offsets_of, repair, take
-from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, not_utf8, too_large, two_fields
+from pretok.sources.fields.composing import are_apart, only_placed
+from pretok.sources.fields.values import kind_of
+from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, too_large
 from pretok.sources.kernels import KERNELS, joined, padded
+from pretok.sources.readers import json_fields
 from pretok.sources.readers.json_array import array_items
+from pretok.sources.readers.json_parsing import check_is_object, decode_lines, parse_line, path_in
 from pretok.sources.streams import TextStream, whole_lines
 from pretok.tokenizer.chat.messages import Conversation, matters_beside, with_fields
 
 MOST_RECORDS = 1024  # in a batch of records that come one at a time
-LINES_AT_ONCE = 1024  # few enough that their objects stay in the processor's cache
-JSON_NAMES = {dict: "an object", list: "a list", bool: "true or false", int: "a number", float: "a number"}
 
 
 def field_of(record: Any, field: Wanted, chat: bool) -> Any:
     """A record's value, with None for a null on the way to it. A ValueError says what is wrong."""
-    if not isinstance(record, dict):
-        raise ValueError(f"the record is {_kind(record)}, not an object")
+    check_is_object(record)
+    if not field:
+        return None
     if isinstance(field, tuple):
         found = {name: field_of(record, name, True) for name in field}
         values = {name: each.messages if isinstance(each, Conversation) else each for name, each in found.items()}
         return with_fields(
             values, [(key, record[key]) for key in filter(matters_beside, record) if key not in field]
         )
-    path = field.split(".")
-    if len(path) > 1 and field in record:
-        nested: Any = record
-        for name in path:
-            nested = nested.get(name) if isinstance(nested, dict) else None
-        if nested is None:
-            path = [field]
-        elif record[field] is not None:
-            raise ValueError(two_fields(field))
     value: Any = record
     beside = []
-    for name in path:
+    for name in path_in(record, field):
         if value is None:
             break
         if not isinstance(value, dict) or name not in value:
@@ -58,12 +52,8 @@ def field_of(record: Any, field: Wanted, chat: bool) -> Any:
         value = value.decode()
     if not (chat or isinstance(value, str | None)):
         hint = "; for conversations, set `chat: true`" if isinstance(value, list) else ""
-        raise ValueError(f"{field!r} is {_kind(value)}, not text{hint}")
+        raise ValueError(f"{field!r} is {kind_of(value)}, not text{hint}")
     return with_fields(value, beside) if beside else value
-
-
-def _kind(value: Any) -> str:
-    return "null" if value is None else JSON_NAMES.get(type(value), type(value).__name__)
 
 
 def batch_of(
@@ -90,17 +80,18 @@ def batch_of(
     return batch
 
 
-def record_batches(records: Iterator[Any], field: Wanted, chat: bool, unit: str = "row") -> Iterator[Records]:
-    """Batches of about BATCH_BYTES at most. Of each record, only the value is kept in memory."""
-    get, done = functools.partial(field_of, field=field, chat=chat), 0
+def record_batches(records: Iterator[Any], source: Source, chat: bool, unit: str = "row") -> Iterator[Records]:
+    """Batches of about BATCH_BYTES at most. Of each record, only what the source needs is kept in memory."""
+    get, names, done = functools.partial(field_of, field=source.wanted, chat=chat), source.columns, 0
     while True:
-        batch = batch_of(
-            itertools.islice(records, MOST_RECORDS), get, chat, Records(None, (), 0, 0, unit), BATCH_BYTES
-        )
+        some: Iterator[Any] = itertools.islice(records, MOST_RECORDS)
+        seen: list[Any] = []
+        some = json_fields.noting(some, names, seen) if names else some
+        batch = batch_of(some, get, chat, Records(None, (), 0, 0, unit), BATCH_BYTES)
         if not len(batch.values):
             return
         batch.places = range(done + 1, (done := done + len(batch.values)) + 1)
-        batch.end = done
+        batch.end, batch.fields = done, json_fields.of_records(seen, names) if names else None
         yield batch
 
 
@@ -120,7 +111,7 @@ def _text_decoder(field: str) -> tuple[Any, Callable[[Any], Any]]:
 def _line_readers(field: Wanted, chat: bool) -> tuple[Any, Callable[[Any], Any], Callable[[bytes], Any]]:
     """A fast decoder, what takes the value from its result, and a lenient reader."""
     whole = msgspec.json.Decoder(), functools.partial(field_of, field=field, chat=True)
-    decoder, value_of = whole if chat else _text_decoder(str(field))
+    decoder, value_of = whole if chat or not field else _text_decoder(str(field))
 
     def lenient(line: bytes) -> Any:
         try:
@@ -131,17 +122,7 @@ def _line_readers(field: Wanted, chat: bool) -> tuple[Any, Callable[[Any], Any],
             names = _keys_of(line)
             if names and not {field, field.split(".")[0]} & set(names):
                 raise ValueError(no_field(field, names))
-        try:
-            return field_of(json.loads(line.decode().lstrip("\ufeff")), field, chat)
-        except UnicodeDecodeError as error:
-            raise ValueError(not_utf8(error)) from None
-        except RecursionError:
-            raise ValueError("invalid JSON (nested too deeply)") from None
-        except json.JSONDecodeError as error:
-            hint = "each record must be on one line that ends in a line feed"
-            if b"\0" in line[:4]:
-                hint = "if the file is UTF-16, say so with `encoding`"
-            raise ValueError(f"invalid JSON ({error.msg}, column {error.colno}); {hint}") from None
+        return field_of(parse_line(line), field, chat)
 
     return decoder, value_of, lenient
 
@@ -160,23 +141,51 @@ def read_json(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
         rest = itertools.dropwhile(lambda block: not block.strip(), whole)
         if re.match(rb"\s*\[", head := next(rest, b"")):
             items = array_items(itertools.chain([head], rest))
-            return iter(()) if extent.start else _read_array(items, whole, source.wanted, chat)
-    return _read_lines(blocks, source.wanted, chat)
+            return iter(()) if extent.start else _read_array(items, whole, source, chat)
+    return _read_lines(blocks, source, chat)
 
 
-def _read_lines(blocks: TextStream, field: Wanted, chat: bool) -> Iterator[Records]:
+def _read_lines(blocks: TextStream, source: Source, chat: bool) -> Iterator[Records]:
     done = 0
     try:
         for text, size, ended in whole_lines(blocks, lambda block: block.rfind(b"\n")):
             if not ended and _is_cut_short(text[:size]):
                 raise BadFile("the file ends within a record: it is cut short", done + 1)
             batch = Records(None, (), done, blocks.take_stored(), "line")
-            if chat or not ended or not _fill_by_kernel(batch, text, size, str(field)):
-                _fill(batch, text[:size], field, chat)
+            if source.text:
+                _fill_for_text(batch, text, size, ended, source)
+            else:
+                around = _fill_by_kernel(batch, text, size, str(source.wanted)) if ended and not chat else None
+                if around is None:
+                    _fill(batch, text[:size], source.wanted, chat)
+                if names := source.columns:
+                    is_spared = around is not None and are_apart(str(source.wanted), names)
+                    batch.fields = json_fields.of_lines(_only(text, around) if is_spared else text[:size], names)
             done = batch.end
             yield batch
     except OverflowError:
         raise too_large(done + 1) from None
+
+
+def _fill_for_text(batch: Records, text: bytes, size: int, ended: bool, source: Source) -> None:
+    """The kernel reads the field that is longest in the first line, if all lines have it as text."""
+    done, first = batch.end, json_fields.of_lines(text[: text.find(b"\n", 0, size) + 1 or size], source.fields)
+    lengths = {name: len(str(first.columns[name])) for name in only_placed(source)}
+    if lengths and ended:
+        longest = max(lengths, key=lengths.__getitem__)
+        around = _fill_by_kernel(batch, text, size, longest)
+        if around is not None and not (batch.bad or batch.repaired):
+            batch.fields = json_fields.of_lines(_only(text, around), source.columns)
+            batch.fields.columns[longest] = batch.values.to_arrow()
+            return
+    lines = text[:size].removesuffix(b"\n").split(b"\n")
+    batch.places, batch.end = [at for at, line in enumerate(lines, done + 1) if line.strip()], done + len(lines)
+    batch.values, batch.bad, batch.repaired = Texts.from_bytes([b""] * len(batch.places)), {}, []
+    batch.fields = json_fields.of_lines(text[:size], source.columns)
+
+
+def _only(text: bytes, stretches: Any) -> bytes:
+    return take(np.frombuffer(text, np.uint8), stretches, np.arange(0, len(stretches), 2)).tobytes()
 
 
 def _fill(batch: Records, text: bytes, field: Wanted, chat: bool) -> None:
@@ -184,7 +193,7 @@ def _fill(batch: Records, text: bytes, field: Wanted, chat: bool) -> None:
     decoder, value_of, lenient = _line_readers(field, chat)
     done = batch.end
     try:
-        records = map(value_of, itertools.chain.from_iterable(_decode_lines(text, decoder)))
+        records = map(value_of, itertools.chain.from_iterable(decode_lines(text, decoder)))
         batch.values = list(records) if chat else Texts.from_bytes(map(str.encode, records))
         batch.end += len(batch.values)
         batch.places = range(done + 1, batch.end + 1)
@@ -202,17 +211,20 @@ def _path(field: str) -> tuple[bytes, Offsets]:
     return name, offsets_of(np.array([len(part) + 1 for part in name.split(b".")]))
 
 
-def _fill_by_kernel(batch: Records, text: bytes, size: int, field: str) -> bool:
-    """The same, several times as fast, if the lines are UTF-8. Those that the kernel leaves are read by `_fill`."""
+def _fill_by_kernel(batch: Records, text: bytes, size: int, field: str) -> Offsets | None:
+    """The same, several times as fast, if the lines are UTF-8. Those that the kernel leaves are read by `_fill`.
+
+    Returns where the stretches between the texts start and stop, or None if it has read nothing.
+    """
     out, done = padded(size), batch.end
     if (count := KERNELS.call("count_lines", text, size, out)) < 0:
-        return False
-    offsets, ends = np.empty(count + 1, np.int64), np.empty(count + 1, np.int64)
-    unsure = KERNELS.call("json_texts", text, size, *_path(field), out, offsets, ends)
+        return None
+    offsets, ends, around = (np.empty(items * (count + 1), np.int64) for items in (1, 1, 2))
+    unsure = KERNELS.call("json_texts", text, size, *_path(field), out, offsets, ends, around)
     batch.values, batch.end = Texts(out[: offsets[-1]], offsets), done + count
     batch.places = range(done + 1, batch.end + 1)
     if not unsure:
-        return True
+        return around
     rows, ends, rest = np.flatnonzero(ends[1:] < 0), np.abs(ends), Records(None, (), 0, 0)
     _fill(rest, take(np.frombuffer(text, np.uint8), ends, rows).tobytes(), field, chat=False)
     read = rows[np.array(rest.places, np.int64) - 1]  # The other lines are blank.
@@ -223,7 +235,7 @@ def _fill_by_kernel(batch: Records, text: bytes, size: int, field: str) -> bool:
     batch.places, indices = (done + 1 + kept).tolist(), kept.searchsorted(read).tolist()
     batch.bad = {indices[index]: cause for index, cause in rest.bad.items()}
     batch.repaired = [indices[index] for index in rest.repaired]
-    return True
+    return around
 
 
 def _remembering_causes(read: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
@@ -241,25 +253,6 @@ def _remembering_causes(read: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
     return remembering
 
 
-def _decode_lines(text: bytes, decoder: Any) -> Iterator[list[Any]]:
-    """The records of lines that are one record each. Anything else is a ValueError.
-
-    msgspec takes any whitespace between records. But no JSON value holds a `}` and then a `{`, so where
-    lines meet in that way and there are as many records as lines, each line is a record.
-    """
-    data = np.frombuffer(text, np.uint8)
-    breaks = np.flatnonzero(data[:-1] == ord("\n"))
-    before = data[breaks - 1 - (data[breaks - 1] == ord("\r"))]
-    if (before != ord("}")).any() or (data[breaks + 1] != ord("{")).any():
-        raise ValueError
-    edges = np.r_[0, breaks, len(data)]
-    for first in range(0, len(edges) - 1, LINES_AT_ONCE):
-        some = edges[first : first + LINES_AT_ONCE + 1]
-        if len(records := decoder.decode_lines(data.data[some[0] : some[-1]])) != len(some) - 1:
-            raise ValueError
-        yield records
-
-
 def _is_cut_short(line: bytes) -> bool:
     """Whether a file's last line, which has no line end, is the start of a record and not all of it."""
     text = line.decode(errors="replace").strip()
@@ -270,7 +263,7 @@ def _is_cut_short(line: bytes) -> bool:
     return False
 
 
-def _read_array(items: Iterator[Any], blocks: TextStream, field: Wanted, chat: bool) -> Iterator[Records]:
-    for batch in record_batches(items, field, chat, "item"):
+def _read_array(items: Iterator[Any], blocks: TextStream, source: Source, chat: bool) -> Iterator[Records]:
+    for batch in record_batches(items, source, chat, "item"):
         batch.stored = blocks.take_stored()
         yield batch

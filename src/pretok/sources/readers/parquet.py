@@ -10,11 +10,21 @@ from typing import Any
 
 import pyarrow as pa
 
-from pretok.config import Source, Wanted
-from pretok.documents import Texts
+from pretok.config import Source
+from pretok.documents import Texts, holds_text
+from pretok.sources.fields.composing import are_apart, only_placed
 from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, Records
 from pretok.sources.kernels import joined
-from pretok.sources.readers.columnar import MOST_ROWS, to_batches, wanted_columns
+from pretok.sources.readers.columnar import (
+    MOST_ROWS,
+    column_at,
+    column_paths,
+    field_paths,
+    needed_paths,
+    texts_of,
+    to_batches,
+    type_at,
+)
 from pretok.sources.readers.parquet_pages import (
     DELTA,
     DELTA_LENGTH,
@@ -58,12 +68,12 @@ def _footer(file: File, opened: Any) -> tuple[Any, list[int]]:
 
 
 def read_parquet(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
-    field = source.wanted
-    if chat:
-        yield from to_batches(_joined_tables(_parts(extent, field, chat, _Reader.read)), field, chat)
+    if chat or source.columns:
+        tables = _parts(extent, source, chat, lambda reader: reader.read if chat else _quickest(reader, source))
+        yield from to_batches(_joined_tables(tables), source, chat)
         return
-    done = 0
-    for texts, stored in _joined(_parts(extent, field, chat, _Reader.texts), lambda texts: texts.size, joined):
+    done, parts = 0, _parts(extent, source, chat, lambda reader: reader.texts)
+    for texts, stored in _joined(parts, lambda texts: texts.size, joined):
         for first in range(0, len(texts), MOST_ROWS):
             some = texts[first : first + MOST_ROWS]
             yield Records(
@@ -72,24 +82,57 @@ def read_parquet(extent: Extent, source: Source, chat: bool) -> Iterator[Records
 
 
 def _parts[Rows: (Texts, pa.RecordBatch)](
-    extent: Extent, field: Wanted, chat: bool, read: Callable[[_Reader, int], Iterator[Rows]]
+    extent: Extent, source: Source, chat: bool, reading: Callable[[_Reader], Callable[[int], Iterator[Rows]]]
 ) -> Iterator[tuple[Rows, float]]:
-    """What `read` gives of each row group, with the bytes of the file that it accounts for."""
+    """What is read of each row group, with the bytes of the file that it accounts for."""
     file = extent.file
     with open_file(file) as opened:
         metadata, starts = _footer(file, opened)
-        reader = _Reader(file, opened, metadata, field, chat)
+        reader = _Reader(file, opened, metadata, needed_paths(metadata.schema.to_arrow_schema(), source, chat))
+        read = reading(reader)
         groups = range(*(bisect.bisect_left(starts, at, hi=len(starts) - 1) for at in (extent.start, extent.end)))
         if file.is_remote:
             chunks = (metadata.row_group(group).column(leaf) for group in groups for leaf in reader.leaves)
             opened.will_read(map(byte_range, chunks), len(reader.leaves))
         for group in groups:
             left = rows = metadata.row_group(group).num_rows
-            for part in read(reader, group) if rows else ():
+            for part in read(group) if rows else ():
                 left -= len(part)
                 yield part, (starts[group + 1] - starts[group]) * len(part) / rows
             if left:
                 raise BadFile(f"corrupt: row group {group} gave {rows - left} of its {rows} rows")
+
+
+def _quickest(reader: _Reader, source: Source) -> Callable[[int], Iterator[pa.RecordBatch]]:
+    """What reads a row group. The kernels take the largest field that is needed only as text, and pyarrow the rest."""
+    schema, metadata = reader.metadata.schema.to_arrow_schema(), reader.metadata
+    paths = column_paths(schema, source)
+    if source.text:
+        names = [name for name in only_placed(source) if holds_text(type_at(schema, paths[name]))]
+    else:
+        names = [name for name in source.fields if are_apart(name, source.columns)]
+    if not (names and metadata.num_row_groups):
+        return reader.read
+    readers = {name: reader.only(field_paths(schema, name, False)) for name in names}
+    name = max(
+        names, key=lambda name: metadata.row_group(0).column(readers[name].leaves[0]).total_uncompressed_size
+    )
+    others = reader.only([path for other, path in paths.items() if other != name])
+
+    def read(group: int) -> Iterator[pa.RecordBatch]:
+        tables = (table for table, _ in _joined_tables((table, 0.0) for table in others.read(group)))
+        table = None
+        for texts in readers[name].texts(group):
+            if not others.leaves:
+                yield pa.record_batch([texts.to_arrow()], [name])
+            while others.leaves and len(texts):
+                if not (table := table or next(tables, None)):
+                    return
+                rows = min(len(table), len(texts))
+                yield table[:rows].append_column(name, texts[:rows].to_arrow())
+                table, texts = table[rows:], texts[rows:]
+
+    return read
 
 
 def _joined[Rows: (Texts, pa.RecordBatch)](
@@ -118,7 +161,7 @@ def _joined[Rows: (Texts, pa.RecordBatch)](
 
 
 def _joined_tables(tables: Iterable[tuple[pa.RecordBatch, float]]) -> Iterator[tuple[pa.RecordBatch, float]]:
-    return _joined(tables, pa.RecordBatch.get_total_buffer_size, pa.concat_batches)
+    return _joined(tables, lambda table: table.nbytes, pa.concat_batches)
 
 
 def _after(tables: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
@@ -132,11 +175,11 @@ def _after(tables: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBat
 class _Reader:
     """Reads some columns of a file's row groups. The headers of their pages tell how many rows are safe to read."""
 
-    def __init__(self, file: File, opened: Any, metadata: Any, field: Wanted, chat: bool) -> None:
+    def __init__(self, file: File, opened: Any, metadata: Any, paths: list[list[str]]) -> None:
         import pyarrow.parquet as pq
 
-        self.file, self.opened, self.metadata, self.field = file, opened, metadata, field
-        self.columns = wanted_columns(metadata.schema.to_arrow_schema(), field, chat)
+        self.file, self.opened, self.metadata, self.paths = file, opened, metadata, paths
+        self.columns = list(dict.fromkeys(map(".".join, paths)))
         self.open = functools.partial(
             pq.ParquetFile,
             metadata=metadata,
@@ -146,6 +189,9 @@ class _Reader:
         )
         prefixes = tuple(f"{name}." for name in self.columns)
         self.leaves = [n for n, column in enumerate(metadata.schema) if f"{column.path}.".startswith(prefixes)]
+
+    def only(self, paths: list[list[str]]) -> _Reader:
+        return _Reader(self.file, self.opened, self.metadata, paths)
 
     @functools.cached_property
     def source(self) -> Any:
@@ -164,8 +210,8 @@ class _Reader:
                     done += len(texts)
                     yield texts
                 return
-        tables = _joined_tables((table, 0.0) for table in _after(self.read(group), done))
-        yield from (batch.values for batch in to_batches(tables, self.field, chat=False))
+        for table, _ in _joined_tables((table, 0.0) for table in _after(self.read(group), done)):
+            yield from texts_of(column_at(table, self.paths[0]))
 
     def read(self, group: int) -> Iterator[pa.RecordBatch]:
         done = 0

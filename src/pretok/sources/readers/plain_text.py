@@ -9,7 +9,7 @@ import numpy as np
 from pretok.config import Source
 from pretok.documents import Texts
 from pretok.sources import files
-from pretok.sources.files import BadFile, Extent, Records, too_large
+from pretok.sources.files import BadFile, Extent, Fields, Records, too_large
 from pretok.sources.streams import TextStream, split_records
 
 LINE_ENDS = b"\r\n"
@@ -20,8 +20,12 @@ MARKER = re.compile(
 MENTION = re.compile(rb"""(?:[\w,:=] |["'`(\[=])\Z""")  # what stands before a marker that the text only speaks of
 
 
-def read_text(extent: Extent, source: Source, _: bool) -> Iterator[Records]:
-    return _separated(extent, source) if source.separator else _whole(extent, source)
+def read_text(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
+    if chat:
+        raise BadFile("a text file cannot hold conversations; use JSON Lines or Parquet")
+    for batch in _separated(extent, source) if source.separator else _whole(extent, source):
+        batch.fields = Fields({"text": batch.values.to_arrow()}) if source.text else None
+        yield batch
 
 
 def _whole(extent: Extent, source: Source) -> Iterator[Records]:
