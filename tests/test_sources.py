@@ -19,6 +19,7 @@ import pytest
 from helpers import AWKWARD, cli, decoded, jsonl, make_texts, run, write, write_arrow, write_parquet
 
 from pretok import ConfigError, PretokError
+from pretok.config import Source
 from pretok.sources import files, streams
 from pretok.sources.readers import columnar, json_array, json_records
 
@@ -388,11 +389,12 @@ def test_a_fault_in_an_array_is_found_without_reading_on():
 @pytest.mark.parametrize("kind", [pa.string_view(), pa.dictionary(pa.int32(), pa.string()), "chat", "records"])
 def test_batches_stay_small_when_long_rows_follow_short_ones(kind):
     texts = ["a", None] * 300 + ["b" * (1 << 20)] * 8
+    source = Source(field="a")
     if kind == "records":
-        batches = json_records.record_batches(({"a": text} for text in texts), Source(field="a"), False)
+        batches = json_records.record_batches(({"a": text} for text in texts), source, False)
     else:
         column = pa.array([[{"content": text}] for text in texts]) if kind == "chat" else pa.array(texts, kind)
-        batches = columnar.to_batches([(pa.record_batch({"a": column}), 1)], "a", kind == "chat")
+        batches = columnar.to_batches([(pa.record_batch({"a": column}), 1)], source, kind == "chat")
     batches = list(batches)
     assert [place for batch in batches for place in batch.places] == list(range(1, 609))
     for batch in batches:  # The whole buffer counts, since a slice keeps it alive.

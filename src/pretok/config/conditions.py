@@ -16,8 +16,8 @@ WORDS = {"true": True, "false": False, "none": None, "null": None}
 OPERATORS: dict[type, str] = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 OPERATORS |= {ast.In: "in", ast.NotIn: "not in", ast.Is: "is", ast.IsNot: "is not"}
 QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]+`)""", re.DOTALL)
-BACKTICKS = "put a field's name in backticks if it has a space or a hyphen, as in `word count`"
-# Habits from other languages, as they show outside quotes.
+BACKTICKS = "put a name in backticks if it has a space or a hyphen, or is a word of Python's, as in `word count`"
+# Habits from other languages, as they show outside quotes, in a condition that was refused.
 HABITS = {
     r"&|\bAND\b": "write `and`",
     r"\||\bOR\b": "write `or`",
@@ -50,7 +50,7 @@ class Comparison(NamedTuple):
 
 class Logic(NamedTuple):
     operator: str  # "and", "or" or "not"
-    parts: tuple["Comparison | Logic", ...]
+    parts: tuple[Comparison | Logic, ...]
 
 
 Condition = Comparison | Logic
@@ -58,21 +58,22 @@ Condition = Comparison | Logic
 
 @accepts(TEXT)
 def condition(value: Any, key: str) -> str:
+    where = text(value, key)
     try:
-        parse(where := text(value, key))
-    except _Refusal as refusal:
+        parse(where)
+    except ConfigError as refusal:
         raise ConfigError(f"{key}: cannot understand {brief(where)}: {refusal}") from None
     return where
 
 
-def fields(where: str) -> tuple[str, ...]:
-    sides = (side for each in _comparisons(parse(where)) for side in (each.left, each.right))
+def fields(where: str | None) -> tuple[str, ...]:
+    sides = (side for each in _comparisons(parse(where)) for side in (each.left, each.right)) if where else ()
     return tuple(dict.fromkeys(side.name for side in sides if isinstance(side, Field)))
 
 
-def optional_fields(where: str) -> frozenset[str]:
+def optional_fields(where: str | None) -> list[str]:
     """Those that are tested for None. A record may lack them."""
-    return frozenset(each.left.name for each in _comparisons(parse(where)) if each.right is None)
+    return [each.left.name for each in _comparisons(parse(where)) if each.right is None] if where else []
 
 
 def _comparisons(node: Condition) -> Iterator[Comparison]:
@@ -83,21 +84,14 @@ def _comparisons(node: Condition) -> Iterator[Comparison]:
             yield from _comparisons(part)
 
 
-class _Refusal(ConfigError):
-    pass
-
-
 @functools.cache
 def parse(where: str) -> Condition:
     if len(where) > LONGEST:
-        raise _Refusal(f"it has more than {LONGEST:,} characters")
+        raise ConfigError(f"it has more than {LONGEST:,} characters")
     parts = QUOTED.split(where)
     unquoted = " ".join(parts[::2])
     if "#" in unquoted:
-        raise _Refusal("a condition cannot hold a comment")
-    for pattern, advice in HABITS.items():
-        if re.search(pattern, unquoted):
-            raise _Refusal(advice)
+        raise ConfigError("a condition cannot hold a comment")
     # A name in backticks becomes one that Python takes: {"its name"}.x cannot be typed by accident.
     parts[1::2] = [f" {{{part[1:-1]!r}}}.x " if part[0] == "`" else part for part in parts[1::2]]
     parts[::2] = [re.sub(r"\s", " ", part) for part in parts[::2]]
@@ -106,14 +100,13 @@ def parse(where: str) -> Condition:
             tree = ast.parse("".join(parts).strip(), mode="eval")
         return _condition(tree.body, 0)
     except RecursionError, MemoryError:
-        raise _Refusal("it is nested too deeply") from None
+        raise ConfigError("it is nested too deeply") from None
+    except ConfigError as refusal:
+        cause = str(refusal)
     except (SyntaxError, ValueError) as error:
-        if isinstance(error, _Refusal):
-            raise
         cause = str(getattr(error, "msg", error)).partition(". ")[0]
-        raise _Refusal(
-            f'{cause}; write it as in Python, like score >= 3 and lang == "en", and {BACKTICKS}'
-        ) from None
+        cause += f'; write it as in Python, like score >= 3 and lang == "en", and {BACKTICKS}'
+    raise ConfigError(next((advice for habit, advice in HABITS.items() if re.search(habit, unquoted)), cause))
 
 
 def _condition(node: ast.expr, depth: int) -> Condition:
@@ -129,22 +122,22 @@ def _condition(node: ast.expr, depth: int) -> Condition:
             return Logic("and", tuple(map(_comparison, sides, [OPERATORS[type(op)] for op in ops], sides[1:])))
     if not isinstance(side := _side(node), Field):
         advice = 'compare it with a field, or for several values write `field in ["a", "b"]`'
-        raise _Refusal(f"{brief(side)} is no condition; {advice}")
+        raise ConfigError(f"{brief(side)} is no condition; {advice}")
     return Comparison(side, "==", True)
 
 
 def _comparison(left: Any, operator: str, right: Any) -> Comparison:
     if operator in ("is", "is not"):
         if right is not None:
-            raise _Refusal("`is` goes only with None; write `==` or `!=`")
+            raise ConfigError("`is` goes only with None; write `==` or `!=`")
     elif left is None or right is None:
-        raise _Refusal("a comparison with None is always false; write `field is None` or `field is not None`")
+        raise ConfigError("a comparison with None is always false; write `field is None` or `field is not None`")
     elif operator in ("in", "not in") and not isinstance(right, Field | frozenset):
-        raise _Refusal(f"after `in` comes a field or a list, such as [{brief(right)}]")
+        raise ConfigError(f"after `in` comes a field or a list, such as [{brief(right)}]")
     if isinstance(left, frozenset) or (isinstance(right, frozenset) and operator not in ("in", "not in")):
-        raise _Refusal("a list can only follow `in` or `not in`")
+        raise ConfigError("a list can only follow `in` or `not in`")
     if not (isinstance(left, Field) or isinstance(right, Field)):
-        raise _Refusal(f"a comparison needs a field, whose name has no quotes; {BACKTICKS}")
+        raise ConfigError(f"a comparison needs a field, whose name has no quotes; {BACKTICKS}")
     return Comparison(left, operator, right)
 
 
@@ -163,18 +156,18 @@ def _side(node: ast.expr) -> Any:
         case ast.List(items) | ast.Tuple(items) | ast.Set(items):
             return _choices(list(map(_side, items)))
         case ast.BinOp():
-            raise _Refusal(f"there is no arithmetic; {BACKTICKS}")
+            raise ConfigError(f"there is no arithmetic; {BACKTICKS}")
         case ast.Subscript():
-            raise _Refusal("there is no indexing; reach a nested field with a dot, as in meta.lang")
+            raise ConfigError("there is no indexing; reach a nested field with a dot, as in meta.lang")
         case ast.Call():
-            raise _Refusal('there are no functions; to look for a part of a text, write `"part" in field`')
-    raise _Refusal("only fields, texts, numbers, True and False can be compared")
+            raise ConfigError('there are no functions; to look for a part of a text, write `"part" in field`')
+    raise ConfigError("only fields, texts, numbers, True and False can be compared")
 
 
 def _choices(items: list[Any]) -> frozenset[Any]:
     kinds = {float if type(item) is int else type(item) for item in items}
     if type(None) in kinds:
-        raise _Refusal("None cannot be in a list; add `or field is None`")
+        raise ConfigError("None cannot be in a list; add `or field is None`")
     if kinds not in ({str}, {float}, {bool}):
-        raise _Refusal("a list must hold texts in quotes, or numbers, and only one of the two")
+        raise ConfigError("a list must hold texts in quotes, or numbers, and only one of the two")
     return frozenset(items)

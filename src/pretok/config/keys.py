@@ -72,8 +72,8 @@ class Source:
     @property
     def columns(self) -> tuple[str, ...]:
         """The fields that a reader gives beside the values, for `text`, `where` and `keep`."""
-        tested = conditions.fields(self.where) if self.where else ()
-        return tuple(dict.fromkeys([*(self.fields if self.text else ()), *tested, *(self.keep or ())]))
+        placed = self.fields if self.text else ()
+        return tuple(dict.fromkeys([*placed, *conditions.fields(self.where), *(self.keep or ())]))
 
 
 @accepts(TEXT, section_schema(Source))

@@ -144,7 +144,7 @@ def way_out(source: Source, name: str) -> str | None:
     """What to do about a missing field, unless it is one of those that the source wants as values."""
     if name in source.fields:
         return "`text` needs it" if source.text else None
-    if source.where and name in conditions.fields(source.where):
+    if name in conditions.fields(source.where):
         return "`where` needs it, or if it is meant as a text, put it in quotes"
     return "correct it in `keep`"
 

@@ -185,13 +185,17 @@ def _same_rows(builder: Any, source: Source, entries: list[Entry]) -> bool:
     given, defaults = vars(builder.config), vars(builder.BUILDER_CONFIG_CLASS())
     if any(repr(given.get(name)) != repr(default) for name, default in defaults.items() if name not in HARMLESS):
         return False
-    features = builder.info.features or builder.config.features
-    # JSON and CSV may hold a class's name, of which `datasets` makes its number. Other columns are taken as stored.
-    has_labels = any(hasattr(_feature(features, name), "names") for name in source.columns)
-    if has_labels and builder.name not in ("parquet", "arrow"):
+    features = _features(builder)
+    if builder.name in ("parquet", "arrow"):  # These store their types, so a number needs no cast.
+        return not source.field or _is_text(_feature(features, source.field))
+    # JSON and CSV may hold a class's name, of which `datasets` makes its number.
+    if any(hasattr(_feature(features, name), "names") for name in source.columns):
         return False
-    # Lists and `Json` have no dtype, and our readers decode them. Any other feature is cast on the way.
     return bool(source.text) or all(_is_text(_feature(features, field)) for field in source.fields)
+
+
+def _features(builder: Any) -> Any:
+    return builder.info.features or builder.config.features
 
 
 def _feature(feature: Any, field: str) -> Any:
@@ -201,6 +205,7 @@ def _feature(feature: Any, field: str) -> Any:
 
 
 def _is_text(feature: Any) -> bool:
+    """Lists and `Json` have no dtype, and our readers decode them. Any other feature is cast on the way."""
     return getattr(feature, "dtype", "string") in ("string", "large_string", "list")
 
 
@@ -208,7 +213,7 @@ def _stream(source: Source) -> Any:
     builder = _datasets().load_dataset_builder(**_arguments(source))
     options = builder.config
     if builder.name == "csv":  # Left alone, it makes a null of NA and a number of 007.
-        texts = [name for name in (*source.fields, *source.columns) if _is_text(_feature(options.features, name))]
+        texts = [name for name in (*source.fields, *source.columns) if _is_text(_feature(_features(builder), name))]
         options.converters, options.keep_default_na, options.na_values = dict.fromkeys(texts, str), False, [""]
         options.encoding = source.encoding or options.encoding
         options.quoting = csv.QUOTE_NONE if source.quoted is False else options.quoting

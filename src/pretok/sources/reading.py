@@ -46,14 +46,14 @@ def warm_up() -> None:
 
 
 def check_fields(source: Source, own: list[File], chat: bool) -> None:
-    """Before a run, refuse what no reader of a single file would: a misspelt field that records are free to lack."""
-    if text := next((file for file in own if file.type == "text"), None):
-        if source.where or source.keep or set(source.columns) - {"text"}:
-            raise ConfigError(
-                f"input: {text.name} is a text file, which has no fields; `where` does not go with it,"
-                ' `keep` can only be true, and the only place in `text` is "{text}"'
-            )
-    elif source.columns and own and own[0].type in ("json", "jsonl"):
+    """Before a run, refuse a field that a text file cannot have, and a kept one that seems misspelt."""
+    text = next((file for file in own if file.type == "text"), None)
+    if text and (source.where or source.keep or set(source.columns) - {"text"}):
+        raise ConfigError(
+            f"input: {text.name} is a text file, which has no fields; `where` does not go with it,"
+            ' `keep` can only be true, and the only place in `text` is "{text}"'
+        )
+    if own and own[0].type in ("json", "jsonl"):
         extents = (Extent(file) for file in own[:FIRST_FILES] if file.type in ("json", "jsonl"))
         check_first_records(source, _first_fields(extents, source, chat), own[0].name)
 

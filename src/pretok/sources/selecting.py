@@ -25,7 +25,7 @@ def select(batch: Records, source: Source, numbers: Sequence[int]) -> None:
     wanted = np.ones(len(batch.values), np.bool_)
 
     def faults(names: Iterable[str], optional: Iterable[str] = ()) -> dict[int, str]:
-        found = {}
+        found: dict[int, str] = {}
         for name in reversed(list(names)):
             lacking = [] if name in optional else absent[name]
             found |= {row: _lacks(fields.record(row), name, source) for row in lacking if wanted[row]}
@@ -35,9 +35,8 @@ def select(batch: Records, source: Source, numbers: Sequence[int]) -> None:
     untested = dict(fields.broken)
     if source.where:
         met, problems = evaluate(source.where, columns, len(wanted), fields.are_cells)
-        untested = (
-            problems | faults(conditions.fields(source.where), conditions.optional_fields(source.where)) | untested
-        )
+        tested, optional = conditions.fields(source.where), conditions.optional_fields(source.where)
+        untested = problems | faults(tested, optional) | untested
         wanted[list(untested)] = False
         batch.filtered = wanted & ~met
         wanted &= met
@@ -72,13 +71,12 @@ def _usable(fields: Fields) -> tuple[dict[str, Any], dict[str, list[int]], dict[
 
 
 def check_first_records(source: Source, batches: Iterable[Fields], origin: str) -> None:
-    """A kept field, or one that is tested for None, may be absent. If it is so in all of these, it may be misspelt."""
-    unseen = [*(source.keep or ()), *sorted(conditions.optional_fields(source.where) if source.where else ())]
+    """A record may lack a field that is kept, or is tested for None. If all of these do, it may be misspelt."""
+    unseen = list(dict.fromkeys([*(source.keep or ()), *conditions.optional_fields(source.where)]))
     count, example = 0, None
-    for fields in batches:
-        rows = [row for row in range(len(fields.columns[source.columns[0]])) if row not in fields.broken]
-        unseen = [name for name in unseen if all(fields.columns[name][row] is ABSENT for row in rows)]
-        if not unseen:
+    for fields in batches if unseen else ():
+        rows = [row for row in range(len(fields.columns[unseen[0]])) if row not in fields.broken]
+        if not (unseen := [name for name in unseen if not any(_has(fields, row, name) for row in rows)]):
             return
         count, example = count + len(rows), example or (fields.record(rows[0]) if rows else None)
     for name in unseen if example else ():
@@ -88,6 +86,12 @@ def check_first_records(source: Source, batches: Iterable[Fields], origin: str) 
         if is_kept:
             raise ConfigError(f"input.keep: {message}")
         log.warning("%s.", printable(message))
+
+
+def _has(fields: Fields, row: int, name: str) -> bool:
+    if (value := fields.columns[name][row]) is None:  # The null may be that of an object on the way.
+        return bool({name, name.rpartition(".")[2]} & set(_names_near(fields.record(row), name)))
+    return value is not ABSENT
 
 
 def _names_near(record: Any, name: str) -> list[str]:

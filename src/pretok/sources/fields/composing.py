@@ -101,5 +101,5 @@ def are_apart(name: str, others: Iterable[str]) -> bool:
 
 def only_placed(source: Source) -> list[str]:
     """The fields that only `text` needs. A reader may give them as bytes, with nothing for a null."""
-    used = {*(conditions.fields(source.where) if source.where else ()), *(source.keep or ())}
+    used = {*conditions.fields(source.where), *(source.keep or ())}
     return [name for name in source.fields if name not in used and are_apart(name, set(source.columns) - {name})]

@@ -47,14 +47,12 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 def plain(column: pa.Array) -> tuple[pa.Array, list[int]]:
     """A column in its plain type, and the rows whose text is not UTF-8. These become null."""
-    if pa.types.is_list_view(column.type) or pa.types.is_large_list_view(column.type):
+    if "list_view<" in str(column.type):
         column = pa.array(column.to_pylist(), plain_type(column.type))  # Arrow's cast misreads a view's sizes.
     elif column.type.num_fields:
         column = pa.concat_arrays([column])  # A slice would bring all the values of the array that it is from.
     if column.type != (kind := plain_type(column.type)):
         column = column.cast(kind)
-    if kind.num_fields == 0 and kind != pa.large_string():
-        return column, []
     if _is_valid(column):
         return column, []
     valid = np.array([_is_valid(pa.concat_arrays([column[row : row + 1]])) for row in range(len(column))])

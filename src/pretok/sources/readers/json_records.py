@@ -111,7 +111,7 @@ def _text_decoder(field: str) -> tuple[Any, Callable[[Any], Any]]:
 def _line_readers(field: Wanted, chat: bool) -> tuple[Any, Callable[[Any], Any], Callable[[bytes], Any]]:
     """A fast decoder, what takes the value from its result, and a lenient reader."""
     whole = msgspec.json.Decoder(), functools.partial(field_of, field=field, chat=True)
-    decoder, value_of = whole if chat or not field else _text_decoder(str(field))
+    decoder, value_of = whole if chat else _text_decoder(str(field))
 
     def lenient(line: bytes) -> Any:
         try:

@@ -104,7 +104,7 @@ def _parts[Rows: (Texts, pa.RecordBatch)](
 
 
 def _quickest(reader: _Reader, source: Source) -> Callable[[int], Iterator[pa.RecordBatch]]:
-    """What reads a row group. The kernels take the largest field that is needed only as text, and pyarrow the rest."""
+    """What reads a row group. The kernels take the largest field of the text, and pyarrow the other fields."""
     schema, metadata = reader.metadata.schema.to_arrow_schema(), reader.metadata
     paths = column_paths(schema, source)
     if source.text:
