@@ -16,7 +16,7 @@ WORDS = {"true": True, "false": False, "none": None, "null": None}
 OPERATORS: dict[type, str] = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 OPERATORS |= {ast.In: "in", ast.NotIn: "not in", ast.Is: "is", ast.IsNot: "is not"}
 QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]+`)""", re.DOTALL)
-BACKTICKS = "put a name in backticks if it has a space or a hyphen, or is a word of Python's, as in `word count`"
+BACKTICKS = "put a name in backticks if it has a space or a hyphen or is a keyword, as in `word count`"
 # Habits from other languages, as they show outside quotes, in a condition that was refused.
 HABITS = {
     r"&|\bAND\b": "write `and`",

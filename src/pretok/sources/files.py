@@ -1,9 +1,9 @@
 """Input files, extents of them, and the batches that readers make of extents."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -57,15 +57,17 @@ class Extent(NamedTuple):
 
 
 ABSENT: Any = msgspec.UNSET  # in place of a field that a record lacks
+# A table's column has one type. In JSON each record has its own. In CSV a text may stand for a number or a null.
+Typing = Literal["table", "json", "csv"]
 
 
 @dataclass
 class Fields:
-    """A source's `columns`, for one batch. Each is an Arrow array, or a list where records may differ in shape."""
+    """A source's `columns`, for one batch. Each is an Arrow array, or from JSON it may be a list."""
 
     columns: dict[str, Any]
     broken: dict[int, str] = field(default_factory=dict)  # why a record has no fields at all, by index
-    are_cells: bool = False  # whether they come from CSV, where a text may stand for a number or a null
+    typing: Typing = "table"
     record: Callable[[int], Any] = lambda _: {}  # gives a whole record, to tell what it has in place of a field
 
 
@@ -160,6 +162,11 @@ def _for_chat(present: Sequence[str]) -> str | None:
     more = [found[name] for name in ("input", "context") if name in found and found[name] != questions[0]]
     user = "\\n".join(f"{{{name}}}" for name in [questions[0], *more])
     return f'set `messages: {{user: "{user}", assistant: "{{{answers[0]}}}"}}`'
+
+
+def stands_apart(name: str, names: Iterable[str]) -> bool:
+    """Whether a field neither holds one of the others nor lies within one."""
+    return not any(name.startswith(f"{other}.") or other.startswith(f"{name}.") for other in names)
 
 
 def two_fields(name: str) -> str:

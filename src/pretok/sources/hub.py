@@ -15,7 +15,7 @@ import xxhash
 from pretok.config import Source
 from pretok.errors import ConfigError, PretokError
 from pretok.fs.network import client_options, explain, filesystem, limit_hub_timeout, may_pass, with_retries
-from pretok.sources.files import Extent, File, Records
+from pretok.sources.files import Extent, File, Records, Typing
 from pretok.sources.finding.discovery import make_file
 from pretok.sources.finding.listing import WILDCARD, Entry, local_entry, remote_entry, type_of
 from pretok.sources.finding.mixtures import check_found
@@ -243,8 +243,8 @@ def read_streamed(extent: Extent, source: Source, chat: bool) -> Iterator[Record
         whole = _stream(source)
         shard = whole.shard(whole.num_shards, extent.file.shard).with_format("arrow")
         batches = (batch for table in shard.iter(ROWS) for batch in _joined(table))
-        are_cells = whole.info.builder_name == "csv"
-        yield from to_batches(((batch, batch.nbytes) for batch in batches), source, chat, are_cells)
+        typing: Typing = "csv" if whole.info.builder_name == "csv" else "table"
+        yield from to_batches(((batch, batch.nbytes) for batch in batches), source, chat, typing)
 
 
 def read_iterable(_: Extent, source: Source, chat: bool) -> Iterator[Records]:

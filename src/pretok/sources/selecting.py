@@ -34,16 +34,16 @@ def select(batch: Records, source: Source, numbers: Sequence[int]) -> None:
 
     untested = dict(fields.broken)
     if source.where:
-        met, problems = evaluate(source.where, columns, len(wanted), fields.are_cells)
+        met, problems = evaluate(source.where, columns, len(wanted), fields.typing)
         tested, optional = conditions.fields(source.where), conditions.optional_fields(source.where)
         untested = problems | faults(tested, optional) | untested
         wanted[list(untested)] = False
         batch.filtered = wanted & ~met
         wanted &= met
-    bad = faults(source.keep or (), source.keep or ()) | batch.bad
-    if source.text:
+    if source.text:  # What the reader gave as values, and found wrong with them, is replaced.
         batch.values, unfit, batch.repaired = fill_places(source.text, columns, wanted)
-        bad |= unfit | faults(source.fields)
+        batch.bad = unfit | faults(source.fields)
+    bad = faults(source.keep or (), optional=source.keep or ()) | batch.bad
     batch.bad = {row: cause for row, cause in bad.items() if wanted[row]} | untested
     wanted[list(batch.bad)] = False
     batch.repaired = [row for row in batch.repaired if wanted[row]]
@@ -61,9 +61,9 @@ def _usable(fields: Fields) -> tuple[dict[str, Any], dict[str, list[int]], dict[
     absent: dict[str, list[int]] = {name: [] for name in fields.columns}
     invalid = dict(absent)
     for name, column in fields.columns.items():
-        if not isinstance(column, list):
+        if fields.typing != "json":
             column, invalid[name] = plain(column)
-        elif type(ABSENT) in set(map(type, column)):
+        elif isinstance(column, list) and type(ABSENT) in set(map(type, column)):
             absent[name] = [row for row, value in enumerate(column) if value is ABSENT]
             column = [None if value is ABSENT else value for value in column]
         columns[name] = column

@@ -1,14 +1,14 @@
 """Puts a record's fields in their places: in a source's `messages`, or in its `text`."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pretok.config import Source, conditions, places
+from pretok.config import places
 from pretok.documents import Texts, holds_text, repair
 from pretok.sources.files import BadFile, Records
 from pretok.tokenizer.chat.messages import Conversation, role_of, with_fields
@@ -92,14 +92,3 @@ def _as_texts(name: str, column: Any, bad: dict[int, str], repaired: set[int]) -
         if texts[-1] != text:
             repaired.add(row)
     return Texts.from_strings(texts)
-
-
-def are_apart(name: str, others: Iterable[str]) -> bool:
-    """Whether a field is none of the others, and neither holds one nor lies within one."""
-    return not any(f"{name}.".startswith(f"{other}.") or other.startswith(f"{name}.") for other in others)
-
-
-def only_placed(source: Source) -> list[str]:
-    """The fields that only `text` needs. A reader may give them as bytes, with nothing for a null."""
-    used = {*conditions.fields(source.where), *(source.keep or ())}
-    return [name for name in source.fields if name not in used and are_apart(name, set(source.columns) - {name})]

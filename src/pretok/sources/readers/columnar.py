@@ -13,7 +13,18 @@ from numpy.typing import NDArray
 
 from pretok.config import Source, Wanted
 from pretok.documents import Texts, from_arrow, holds_text, offsets_of, steps
-from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Fields, File, Records, no_field, two_fields, way_out
+from pretok.sources.files import (
+    BATCH_BYTES,
+    BadFile,
+    Extent,
+    Fields,
+    File,
+    Records,
+    Typing,
+    no_field,
+    two_fields,
+    way_out,
+)
 from pretok.sources.streams import REMOTE_READ, open_file
 from pretok.tokenizer.chat.messages import matters_beside, with_fields
 
@@ -79,7 +90,7 @@ def _find(
 
 
 def to_batches(
-    tables: Iterable[tuple[pa.RecordBatch, float]], source: Source, chat: bool, are_cells: bool = False
+    tables: Iterable[tuple[pa.RecordBatch, float]], source: Source, chat: bool, typing: Typing = "table"
 ) -> Iterator[Records]:
     """Batches of about BATCH_BYTES at most, from record batches and the stored bytes of each."""
     field, done, schema = source.wanted, 0, None
@@ -92,7 +103,7 @@ def to_batches(
                 start, places = done - first, range(done + 1, (done := done + len(values)) + 1)
                 batch = Records(values, places, done, stored * len(values) / len(table))
                 if own := {name: column.slice(start, len(values)) for name, column in columns.items()}:
-                    batch.fields = Fields(own, are_cells=are_cells)
+                    batch.fields = Fields(own, typing=typing)
                 yield batch
 
 

@@ -66,7 +66,7 @@ def read_delimited(extent: Extent, source: Source, chat: bool) -> Iterator[Recor
     for batch in _read_columns(extent, source, names):
         cells = dict(zip(names, batch.values, strict=True))
         if columns := {name: cells[name].to_arrow(pa.large_string()) for name in source.columns}:
-            batch.fields = Fields(columns, dict(batch.bad), are_cells=True)
+            batch.fields = Fields(columns, dict(batch.bad), "csv")
         batch.values = _as_records(cells, source.fields, batch.bad) if chat else cells[names[0]]
         yield batch
 
@@ -193,7 +193,10 @@ class _Lines:
             yield self.decoded
 
     def by_kernel(self, tables: list[Any]) -> Iterator[Records]:
-        """The rows from here on, up to one that is not plain or that goes on in the next chunk. Each table is for one field."""
+        """The rows from here on, up to one that is not plain or that goes on in the next chunk.
+
+        There is a table for each field.
+        """
         unread = list(self.decoded)
         self.at -= len("".join(unread).encode("utf-8", "surrogateescape"))
         self.count -= len(unread)

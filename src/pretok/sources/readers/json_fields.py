@@ -1,6 +1,7 @@
 """The fields that `where`, `text` and `keep` need, from JSON Lines or from records that are Python's objects."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -51,7 +52,15 @@ def of_lines(text: bytes, names: tuple[str, ...]) -> Fields:
     except ValueError, RecursionError:
         records = list(itertools.starmap(lenient, enumerate(lines())))
     fields = of_records(records, names)
-    return Fields(fields.columns, fields.broken | broken, record=whole)
+    return dataclasses.replace(fields, broken=fields.broken | broken, record=whole)
+
+
+def longest_in(line: bytes, names: tuple[str, ...]) -> str:
+    try:
+        columns = of_records([_decoder(names).decode(line)], names).columns
+    except ValueError, RecursionError:
+        return names[0]
+    return max(names, key=lambda name: len(text) if isinstance(text := columns[name][0], str) else -1)
 
 
 def noting(records: Iterator[Any], names: tuple[str, ...], seen: list[Any]) -> Iterator[Any]:
@@ -76,7 +85,7 @@ def of_records(records: list[Any], names: Sequence[str]) -> Fields:
                 check_is_object(record)
             except ValueError as error:
                 broken[row], records[row] = str(error), {}
-    return Fields({name: _column(records, name, broken) for name in names}, broken, record=records.__getitem__)
+    return Fields({name: _column(records, name, broken) for name in names}, broken, "json", records.__getitem__)
 
 
 def _column(records: list[Any], name: str, broken: dict[int, str]) -> list[Any]:

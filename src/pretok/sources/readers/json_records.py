@@ -11,12 +11,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from pretok.config import Source, Wanted
 from pretok.documents import Offsets, Texts, offsets_of, repair, take
-from pretok.sources.fields.composing import are_apart, only_placed
-from pretok.sources.fields.values import kind_of
-from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Records, no_field, too_large
+from pretok.sources.fields.values import kind_of, with_nulls
+from pretok.sources.files import BATCH_BYTES, BadFile, Extent, Fields, Records, no_field, stands_apart, too_large
 from pretok.sources.kernels import KERNELS, joined, padded
 from pretok.sources.readers import json_fields
 from pretok.sources.readers.json_array import array_items
@@ -152,40 +152,31 @@ def _read_lines(blocks: TextStream, source: Source, chat: bool) -> Iterator[Reco
             if not ended and _is_cut_short(text[:size]):
                 raise BadFile("the file ends within a record: it is cut short", done + 1)
             batch = Records(None, (), done, blocks.take_stored(), "line")
-            if source.text:
-                _fill_for_text(batch, text, size, ended, source)
-            else:
-                around = _fill_by_kernel(batch, text, size, str(source.wanted)) if ended and not chat else None
-                if around is None:
-                    _fill(batch, text[:size], source.wanted, chat)
-                if names := source.columns:
-                    is_spared = around is not None and are_apart(str(source.wanted), names)
-                    batch.fields = json_fields.of_lines(_only(text, around) if is_spared else text[:size], names)
+            field = source.wanted or json_fields.longest_in(text[: text.find(b"\n", 0, size)], source.fields)
+            around = _fill_by_kernel(batch, text, size, str(field)) if ended and not chat else None
+            if around is None:
+                _fill(batch, text[:size], field, chat)
+            if names := source.columns:
+                spared = None if around is None else _fields_around(batch, text, around, str(field), names)
+                batch.fields = spared or json_fields.of_lines(text[:size], names)
             done = batch.end
             yield batch
     except OverflowError:
         raise too_large(done + 1) from None
 
 
-def _fill_for_text(batch: Records, text: bytes, size: int, ended: bool, source: Source) -> None:
-    """The kernel reads the field that is longest in the first line, if all lines have it as text."""
-    done, first = batch.end, json_fields.of_lines(text[: text.find(b"\n", 0, size) + 1 or size], source.fields)
-    lengths = {name: len(str(first.columns[name])) for name in only_placed(source)}
-    if lengths and ended:
-        longest = max(lengths, key=lengths.__getitem__)
-        around = _fill_by_kernel(batch, text, size, longest)
-        if around is not None and not (batch.bad or batch.repaired):
-            batch.fields = json_fields.of_lines(_only(text, around), source.columns)
-            batch.fields.columns[longest] = batch.values.to_arrow()
-            return
-    lines = text[:size].removesuffix(b"\n").split(b"\n")
-    batch.places, batch.end = [at for at, line in enumerate(lines, done + 1) if line.strip()], done + len(lines)
-    batch.values, batch.bad, batch.repaired = Texts.from_bytes([b""] * len(batch.places)), {}, []
-    batch.fields = json_fields.of_lines(text[:size], source.columns)
-
-
-def _only(text: bytes, stretches: Any) -> bytes:
-    return take(np.frombuffer(text, np.uint8), stretches, np.arange(0, len(stretches), 2)).tobytes()
+def _fields_around(
+    batch: Records, text: bytes, around: Offsets, field: str, names: tuple[str, ...]
+) -> Fields | None:
+    """Parse the lines without the texts that the kernel has taken, which are most of their bytes."""
+    if not stands_apart(field, names) or (field in names and (batch.bad or batch.repaired)):
+        return None
+    rest = take(np.frombuffer(text, np.uint8), around, np.arange(0, len(around), 2))
+    fields = json_fields.of_lines(rest.tobytes(), names)
+    if field in names:
+        valid = np.array([value is not None for value in fields.columns[field]], np.bool_)
+        fields.columns[field] = with_nulls(batch.values.to_arrow(pa.large_string()), valid)
+    return fields
 
 
 def _fill(batch: Records, text: bytes, field: Wanted, chat: bool) -> None:

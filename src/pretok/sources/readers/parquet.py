@@ -10,10 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from pretok.config import Source
+from pretok.config import Source, conditions
 from pretok.documents import Texts, holds_text
-from pretok.sources.fields.composing import are_apart, only_placed
-from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, Records
+from pretok.sources.fields.values import plain_type
+from pretok.sources.files import BATCH_BYTES, BadFile, Extent, File, Records, stands_apart
 from pretok.sources.kernels import joined
 from pretok.sources.readers.columnar import (
     MOST_ROWS,
@@ -69,10 +69,12 @@ def _footer(file: File, opened: Any) -> tuple[Any, list[int]]:
 
 def read_parquet(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
     if chat or source.columns:
-        tables = _parts(extent, source, chat, lambda reader: reader.read if chat else _quickest(reader, source))
+        tables = _parts(
+            extent, source, chat, (lambda reader, _: reader.read) if chat else functools.partial(_by_both, source)
+        )
         yield from to_batches(_joined_tables(tables), source, chat)
         return
-    done, parts = 0, _parts(extent, source, chat, lambda reader: reader.texts)
+    done, parts = 0, _parts(extent, source, chat, lambda reader, _: reader.texts)
     for texts, stored in _joined(parts, lambda texts: texts.size, joined):
         for first in range(0, len(texts), MOST_ROWS):
             some = texts[first : first + MOST_ROWS]
@@ -82,15 +84,18 @@ def read_parquet(extent: Extent, source: Source, chat: bool) -> Iterator[Records
 
 
 def _parts[Rows: (Texts, pa.RecordBatch)](
-    extent: Extent, source: Source, chat: bool, reading: Callable[[_Reader], Callable[[int], Iterator[Rows]]]
+    extent: Extent, source: Source, chat: bool, way: Callable[[_Reader, range], Callable[[int], Iterator[Rows]]]
 ) -> Iterator[tuple[Rows, float]]:
-    """What is read of each row group, with the bytes of the file that it accounts for."""
+    """What is read of each row group, with the bytes of the file that it accounts for.
+
+    `way` is given the reader and the extent's row groups, and returns the function that reads one of them.
+    """
     file = extent.file
     with open_file(file) as opened:
         metadata, starts = _footer(file, opened)
         reader = _Reader(file, opened, metadata, needed_paths(metadata.schema.to_arrow_schema(), source, chat))
-        read = reading(reader)
         groups = range(*(bisect.bisect_left(starts, at, hi=len(starts) - 1) for at in (extent.start, extent.end)))
+        read = way(reader, groups)
         if file.is_remote:
             chunks = (metadata.row_group(group).column(leaf) for group in groups for leaf in reader.leaves)
             opened.will_read(map(byte_range, chunks), len(reader.leaves))
@@ -103,36 +108,40 @@ def _parts[Rows: (Texts, pa.RecordBatch)](
                 raise BadFile(f"corrupt: row group {group} gave {rows - left} of its {rows} rows")
 
 
-def _quickest(reader: _Reader, source: Source) -> Callable[[int], Iterator[pa.RecordBatch]]:
-    """What reads a row group. The kernels take the largest field of the text, and pyarrow the other fields."""
-    schema, metadata = reader.metadata.schema.to_arrow_schema(), reader.metadata
-    paths = column_paths(schema, source)
-    if source.text:
-        names = [name for name in only_placed(source) if holds_text(type_at(schema, paths[name]))]
-    else:
-        names = [name for name in source.fields if are_apart(name, source.columns)]
-    if not (names and metadata.num_row_groups):
+def _by_both(source: Source, reader: _Reader, groups: range) -> Callable[[int], Iterator[pa.RecordBatch]]:
+    """The kernels take the largest field of the text, and pyarrow the other fields."""
+    schema = reader.metadata.schema.to_arrow_schema()
+    paths = column_paths(schema, source) | {name: field_paths(schema, (name,), False)[0] for name in source.fields}
+    sizes = {}
+    # The kernels give a null as an empty text, which would not do for `where` or `keep`.
+    exact = {*conditions.fields(source.where), *(source.keep or ())}
+    for name in source.fields:
+        if holds_text(type_at(schema, paths[name])) and stands_apart(name, paths):
+            leaf = reader.only([paths[name]]).leaves[0]
+            chunks = [reader.metadata.row_group(group).column(leaf) for group in groups]
+            if name not in exact or all(chunk.statistics and chunk.statistics.null_count == 0 for chunk in chunks):
+                sizes[name] = sum(chunk.total_uncompressed_size for chunk in chunks)
+    if not sizes:
         return reader.read
-    readers = {name: reader.only(field_paths(schema, name, False)) for name in names}
-    name = max(
-        names, key=lambda name: metadata.row_group(0).column(readers[name].leaves[0]).total_uncompressed_size
-    )
-    others = reader.only([path for other, path in paths.items() if other != name])
+    name = max(sizes, key=sizes.__getitem__)
+    kind = plain_type(type_at(schema, paths[name])) if name in exact else pa.large_binary()
+    largest, others = reader.only([paths.pop(name)]), reader.only(list(paths.values()))
 
     def read(group: int) -> Iterator[pa.RecordBatch]:
-        tables = (table for table, _ in _joined_tables((table, 0.0) for table in others.read(group)))
-        table = None
-        for texts in readers[name].texts(group):
-            if not others.leaves:
-                yield pa.record_batch([texts.to_arrow()], [name])
-            while others.leaves and len(texts):
-                if not (table := table or next(tables, None)):
-                    return
-                rows = min(len(table), len(texts))
-                yield table[:rows].append_column(name, texts[:rows].to_arrow())
-                table, texts = table[rows:], texts[rows:]
+        columns = (pa.record_batch([texts.to_arrow(kind)], [name]) for texts in largest.texts(group))
+        return _side_by_side(columns, others.tables(group)) if paths else columns
 
     return read
+
+
+def _side_by_side(columns: Iterable[pa.RecordBatch], others: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The two give the same rows, in batches that end at different places."""
+    other = None
+    for column in columns:
+        while len(column) and (other := other or next(others, None)):
+            rows = min(len(column), len(other))
+            yield other[:rows].append_column(column.field(0), column[0][:rows])
+            column, other = column[rows:], other[rows:]
 
 
 def _joined[Rows: (Texts, pa.RecordBatch)](
@@ -210,8 +219,12 @@ class _Reader:
                     done += len(texts)
                     yield texts
                 return
-        for table, _ in _joined_tables((table, 0.0) for table in _after(self.read(group), done)):
+        for table in self.tables(group, done):
             yield from texts_of(column_at(table, self.paths[0]))
+
+    def tables(self, group: int, skipped: int = 0) -> Iterator[pa.RecordBatch]:
+        """Like `read`, with small batches joined."""
+        return (table for table, _ in _joined_tables((table, 0.0) for table in _after(self.read(group), skipped)))
 
     def read(self, group: int) -> Iterator[pa.RecordBatch]:
         done = 0
