@@ -26,6 +26,7 @@ from pretok.sources import reading, streams
 from pretok.sources.files import BadFile, Extent
 from pretok.sources.filtering import meets
 from pretok.sources.joining import join_small
+from pretok.sources.readers import json_records
 from pretok.sources.readers import parquet as parquet_reader
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -279,8 +280,17 @@ def test_kept_columns_have_plain_types():
         found = read({"path": path, "keep": names})
         assert found.kept == [{"row": row} | each for row, each in enumerate(TYPED.to_pylist(), 1)]
         changed = {name: found.types[name] for name in names if found.types[name] != TYPED[name].type}
+        changed.pop("at", None)  # Parquet itself stores no zone.
         texts = dict.fromkeys(["text", "coded", "view"], pa.large_string())
         assert changed == texts | {"tags": pa.large_list(pa.large_string()), "raw": pa.large_binary()}
+
+
+def test_endless_dates_and_polars_categories():
+    columns = {
+        "until": pa.array([2**62, -(2**62)], pa.timestamp("ms")),
+        "kind": TYPED["view"][:2].dictionary_encode(),
+    }
+    assert meets("until > '2024-01-01' and kind is not None", pa.table(columns)).tolist() == [True, False]
 
 
 def test_text_that_is_not_utf8_is_bad_unless_it_is_left_out():
@@ -319,6 +329,20 @@ def test_json_records_that_lack_a_field():
     assert read({"path": path, "where": "n is not None and n > 0"}).values[:3] == ["a", "FILTERED", "FILTERED"]
     found = read({"path": path, "text": "{n} {text}"})
     assert found.values[:2] == ["1 a", "BAD"] and "set `where` to: n is not None" in found.bad[0]
+
+
+@pytest.mark.parametrize("keys", [{"keep": ["n", "a.text"]}, {"text": "{n}{a.text}"}, {"keep": "a"}])
+def test_the_kernel_makes_no_difference_to_damaged_lines(monkeypatch, keys):
+    monkeypatch.setattr(streams, "BATCH_BYTES", 100)
+    rng, sound = random.Random(0), b'{"n": 1, "a": {"text": "x\\ty"}, "b": "z"}'
+    changes = [(b"x", b"\\ud800"), (b"x", b"\xff"), (b'"z"', b"NaN"), (b'"x\\ty"', b"null"), (b"x\\ty", b"")]
+    changes += [(b"1", b"0"), (b'"n"', b'"m"'), (b"text", b"t"), (b'"b"', b'"a"'), (b"}", b""), (sound, b" ")]
+    data = b"\n".join([sound, *(sound.replace(*rng.choice(changes), rng.randrange(2)) for _ in range(500)), b""])
+    source = {"path": write("a.jsonl", data), "where": "n > 0", **keys}
+    source["field"] = None if "text" in keys else "a.text"
+    found = read(source)
+    monkeypatch.setattr(json_records, "_fill_by_kernel", lambda *_: None)
+    assert found == read(source) and {"BAD", "FILTERED"} < set(found.values)
 
 
 def test_places_take_text_and_numbers():

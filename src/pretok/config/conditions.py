@@ -41,7 +41,7 @@ class Field:
 
 
 class Comparison(NamedTuple):
-    """Each side is a Field, a string, a number or a bool. After `in` it may be a frozenset; after `is`, it is None."""
+    """A side is a Field, a string, a number or a bool. After `in` it may be a frozenset; after `is`, None."""
 
     left: Any
     operator: str

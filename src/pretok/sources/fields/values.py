@@ -22,6 +22,7 @@ KINDS: dict[type, str] = {
     datetime.datetime: "a date",
     type(None): "null",
 }
+PYTHONS_DATES = np.datetime64("0001-01-01"), np.datetime64("9999-12-31T23:59:59")  # Files may go beyond them.
 
 
 def kind_of(value: Any) -> str:
@@ -32,7 +33,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     """One type for each kind of value, however it is laid out."""
     if pa.types.is_dictionary(kind):
         return plain_type(kind.value_type)
-    if isinstance(kind, pa.BaseExtensionType):
+    if isinstance(kind, pa.BaseExtensionType) and kind != pa.uuid():
         return plain_type(kind.storage_type)
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return pa.large_string()
@@ -49,6 +50,8 @@ def plain(column: pa.Array) -> tuple[pa.Array, list[int]]:
     """A column in its plain type, and the rows whose text is not UTF-8. These become null."""
     if "list_view<" in str(column.type):
         column = pa.array(column.to_pylist(), plain_type(column.type))  # Arrow's cast misreads a view's sizes.
+    elif pa.types.is_dictionary(column.type):  # Arrow cannot take from a view, which is what Polars writes.
+        column = column.dictionary.cast(plain_type(column.type)).take(column.indices)
     elif column.type.num_fields:
         column = pa.concat_arrays([column])  # A slice would bring all the values of the array that it is from.
     if column.type != (kind := plain_type(column.type)):
@@ -85,7 +88,8 @@ def to_python(column: pa.Array) -> list[Any]:
     if not len(column):
         return []
     if pa.types.is_timestamp(kind):  # Arrow's own conversion imports pandas, and needs a database of zones.
-        values = from_arrow(column, f"datetime64[{kind.unit}]").astype("datetime64[us]").tolist()
+        moments = from_arrow(column, f"datetime64[{kind.unit}]")
+        values = (moments if kind.unit == "ns" else moments.clip(*PYTHONS_DATES)).astype("datetime64[us]").tolist()
     elif pa.types.is_date(kind):
         return to_python(column.cast(pa.timestamp("ms")))
     elif kind == pa.large_binary():
