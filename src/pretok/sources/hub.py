@@ -15,7 +15,7 @@ import xxhash
 from pretok.config import Source
 from pretok.errors import ConfigError, PretokError
 from pretok.fs.network import client_options, explain, filesystem, limit_hub_timeout, may_pass, with_retries
-from pretok.sources.files import Extent, File, Records
+from pretok.sources.files import Extent, File, Records, Typing
 from pretok.sources.finding.discovery import make_file
 from pretok.sources.finding.listing import WILDCARD, Entry, local_entry, remote_entry, type_of
 from pretok.sources.finding.mixtures import check_found
@@ -185,22 +185,36 @@ def _same_rows(builder: Any, source: Source, entries: list[Entry]) -> bool:
     given, defaults = vars(builder.config), vars(builder.BUILDER_CONFIG_CLASS())
     if any(repr(given.get(name)) != repr(default) for name, default in defaults.items() if name not in HARMLESS):
         return False
-    features = builder.info.features or builder.config.features
-    # Lists and `Json` have no dtype, and our readers decode them. Any other feature is cast on the way.
-    return all(_dtype(features, field) in ("string", "large_string", "list") for field in source.fields)
+    features = _features(builder)
+    if builder.name in ("parquet", "arrow"):  # These store their types, so a number needs no cast.
+        return not source.field or _is_text(_feature(features, source.field))
+    # JSON and CSV may hold a class's name, of which `datasets` makes its number.
+    if any(hasattr(_feature(features, name), "names") for name in source.columns):
+        return False
+    return bool(source.text) or all(_is_text(_feature(features, field)) for field in source.fields)
 
 
-def _dtype(feature: Any, field: str) -> str:
+def _features(builder: Any) -> Any:
+    return builder.info.features or builder.config.features
+
+
+def _feature(feature: Any, field: str) -> Any:
     for name in field.split("."):
         feature = feature.get(name) if isinstance(feature, dict) else None
-    return getattr(feature, "dtype", "string")
+    return feature
+
+
+def _is_text(feature: Any) -> bool:
+    """Lists and `Json` have no dtype, and our readers decode them. Any other feature is cast on the way."""
+    return getattr(feature, "dtype", "string") in ("string", "large_string", "list")
 
 
 def _stream(source: Source) -> Any:
     builder = _datasets().load_dataset_builder(**_arguments(source))
     options = builder.config
     if builder.name == "csv":  # Left alone, it makes a null of NA and a number of 007.
-        options.converters, options.na_filter = dict.fromkeys(source.fields, str), False
+        texts = [name for name in (*source.fields, *source.columns) if _is_text(_feature(_features(builder), name))]
+        options.converters, options.keep_default_na, options.na_values = dict.fromkeys(texts, str), False, [""]
         options.encoding = source.encoding or options.encoding
         options.quoting = csv.QUOTE_NONE if source.quoted is False else options.quoting
     return builder.as_streaming_dataset(source.split or "train")
@@ -221,7 +235,7 @@ def read_dataset(extent: Extent, source: Source, chat: bool) -> Iterator[Records
     arrow = rows.with_format("arrow")
     tables = (arrow[start : min(start + 4 * ROWS, last)] for start in range(first, last, 4 * ROWS))
     batches = ((batch, size * len(batch) / len(rows)) for table in tables for batch in _joined(table))
-    return to_batches(batches, source.wanted, chat)
+    return to_batches(batches, source, chat)
 
 
 def read_streamed(extent: Extent, source: Source, chat: bool) -> Iterator[Records]:
@@ -229,13 +243,14 @@ def read_streamed(extent: Extent, source: Source, chat: bool) -> Iterator[Record
         whole = _stream(source)
         shard = whole.shard(whole.num_shards, extent.file.shard).with_format("arrow")
         batches = (batch for table in shard.iter(ROWS) for batch in _joined(table))
-        yield from to_batches(((batch, batch.nbytes) for batch in batches), source.wanted, chat)
+        typing: Typing = "csv" if whole.info.builder_name == "csv" else "table"
+        yield from to_batches(((batch, batch.nbytes) for batch in batches), source, chat, typing)
 
 
 def read_iterable(_: Extent, source: Source, chat: bool) -> Iterator[Records]:
     streams = isinstance(source.rows, _datasets().IterableDataset)
     records = iter(source.rows.with_format(None) if streams else source.rows)
-    return record_batches(records, source.wanted, chat)
+    return record_batches(records, source, chat)
 
 
 def _joined(table: Any) -> Any:
