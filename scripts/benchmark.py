@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import calls, chat, growth, jobs, models, scaling
+from bench import calls, chat, growth, jobs, models, recipes, scaling
 from bench.measuring import Bench
 
 SECTIONS = {
@@ -19,6 +19,11 @@ SECTIONS = {
     "single": jobs.single_files,
     "small": jobs.small_things,
     "outputs": jobs.outputs,
+    "fields": recipes.fields,
+    "mixing": recipes.mixing,
+    "merging": recipes.merging,
+    "packing": recipes.packing,
+    "trl": recipes.packing_beside_trl,
     "model-batches": models.batches,
     "model-runs": models.runs,
     "model-loading": models.loading,

@@ -86,6 +86,7 @@ class InProcess(Executor):
 
     def start(self, job):
         self.job = pickle.dumps(job)
+        vars(self).pop("loaded_job", None)
 
     @functools.cached_property
     def loaded_job(self):

@@ -50,9 +50,9 @@ def write_arrow(path, table, new=pa.ipc.new_stream, rows=None, **options):
     return str(path)
 
 
-def run(input, output="out", overwrite=False, **config):
+def run(input, output="out", overwrite=False, append=False, **config):
     config = {"input": input, "tokenizer": "gpt2", "output": output, "workers": 2, **config}
-    return pretok.run(config, overwrite=overwrite, quiet=True)
+    return pretok.run(config, overwrite=overwrite, quiet=True, append=append)
 
 
 def documents(folder="out", split="train"):

@@ -18,8 +18,9 @@ from pretok import PretokError
 from pretok.config import FORMATS
 from pretok.fs import folders, mounts, sinks, uploads
 from pretok.jobs.recipe import Recipe
-from pretok.pipeline import assemble, driver, encode, progress
+from pretok.pipeline import driver, encode, progress
 from pretok.pipeline.work import folder, names
+from pretok.pipeline.writing import assemble
 from pretok.sources import streams, tasks
 from pretok.sources.files import File
 

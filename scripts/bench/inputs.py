@@ -44,9 +44,9 @@ def vocabulary(bench):
     return path
 
 
-def as_type(bench, suffix, files=8):
+def as_type(bench, suffix, files=8, table=None):
     """The corpus as several files of one type, in a folder."""
-    folder, table = bench.scratch / f"{files}-{suffix}", pa.Table.from_batches(batches(bench.corpus))
+    folder, table = bench.scratch / f"{files}-{suffix}", table or pa.Table.from_batches(batches(bench.corpus))
     folder.mkdir()
     ends = pc.binary_length(table.column(0)).to_numpy().cumsum()
     edges = ends.searchsorted(np.linspace(0, ends[-1], files + 1))

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from pretok.jobs.convert import convert
     from pretok.jobs.run import run
     from pretok.loader.loader import Loader
-    from pretok.shards.corpus import Corpus, open
+    from pretok.shards.corpus import Corpus
+    from pretok.shards.opening import open
     from pretok.tokenizer.api import Tokenizer
     from pretok.tokenizer.loading import load_tokenizer
 
@@ -33,7 +34,7 @@ _HOMES = {
     "Tokenizer": "tokenizer.api",
     "convert": "jobs.convert",
     "load_tokenizer": "tokenizer.loading",
-    "open": "shards.corpus",
+    "open": "shards.opening",
     "run": "jobs.run",
 }
 

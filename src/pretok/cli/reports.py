@@ -74,7 +74,8 @@ def _splits_and_records(manifest: Manifest, names: Iterable[str]) -> Iterator[st
         counts = map(plural, (split.documents, split.tokens, len(split.shards)), ("document", "token", "shard"))
         yield f"{printable(name)}: {', '.join(counts)}, {size}"
         if (length := manifest.row_length) and split.rows:
-            yield f"  in {plural(split.rows, 'row')} of up to {length:,} tokens, {split.tokens / (split.rows * length):.2%} full"
+            fill = split.tokens / (split.rows * length)
+            yield f"  in {plural(split.rows, 'row')} of up to {length:,} tokens, {fill:.2%} full"
     said = NOTES
     if trained := manifest.counts.get("trained_tokens"):
         share = trained / sum(split.tokens for split in manifest.splits.values())

@@ -170,6 +170,8 @@ class Processes(Executor):
         self._open: list[set[Future[Any]]] = [set() for _ in LANES]
 
     def start(self, job: Any) -> None:
+        if self._alive:  # They have loaded another job.
+            self.abandon()
         self._job = pickle.dumps(job)
 
     def submit[Result](self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:

@@ -35,7 +35,8 @@ class Executor(ABC):
     is_local = False  # whether all calls run on this machine
 
     @abstractmethod
-    def start(self, job: Any) -> None: ...
+    def start(self, job: Any) -> None:
+        """Later calls are for this job. No call may be in flight."""
 
     @abstractmethod
     def submit[Result](self, function: Callable[..., Result], *arguments: Any) -> Future[Result]: ...

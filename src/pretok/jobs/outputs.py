@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -93,6 +94,10 @@ class Output:
             for shard in self.manifest.splits[name].shards
         ]
 
+    @functools.cached_property
+    def _tokens_before(self) -> list[int]:
+        return [0, *itertools.accumulate(shard.tokens for _, shard in self.shards)]
+
     @property
     def keeps_splits(self) -> bool:
         """Whether its documents stay in their splits. Otherwise the new run chooses which to hold out."""
@@ -117,11 +122,13 @@ class Output:
         """With `keeps_rows`, each batch is whole rows and has the column ENDS_ROW."""
         shard = self.shards[extent.file.shard][1]
         try:
-            kept, filtered = self._fields(shard)
+            (kept, filtered), bytes_per_token = self._fields(shard), self.manifest.bytes_per_token
             for first, done, documents in self._documents(extent, shard, keeps_rows):
                 self._check(documents, plan)
                 rows = slice(first, first + len(documents))
-                ends = np.rint((done + documents.offsets) * self.manifest.bytes_per_token)
+                ends = np.rint(
+                    (self._tokens_before[extent.file.shard] + done + documents.offsets) * bytes_per_token
+                )
                 yield ShardRecords(
                     documents,
                     range(rows.start + 1, rows.stop + 1),
@@ -191,7 +198,7 @@ class Output:
     def _check(self, documents: Documents, plan: Plan) -> None:
         if plan.loss_mask and plan.row_length and (longest := documents.lengths.max()) > plan.row_length:
             raise BadFile(
-                f"it holds a conversation of {longest:,} tokens, which no row of {plan.row_length:,} can hold whole\n"
+                f"it holds a conversation of {longest:,} tokens, and a row has only {plan.row_length:,}\n"
                 "Pack longer rows, or run from the conversations with `pack`, which truncates them to a row."
             )
 

@@ -39,8 +39,8 @@ def prepare(
         raise PretokError(f"cannot read {output}: {error.strerror}") from None
     # An --append takes a dataset's newest commit, unless it has begun with another.
     pinned = [source for each in (earlier[:1] if append else earlier) if each for source in each.inputs]
-    found = {index: each.files(index) for index, each in outputs.items()}
-    job.sources, files, plan.inputs = resolve_inputs(config.input, pinned, found)
+    known = {index: each.files(index) for index, each in outputs.items()}
+    job.sources, files, plan.inputs = resolve_inputs(config.input, pinned, known)
     for index, source in enumerate(job.sources):
         own = [file for file in files if file.source == index] if source.weight or source.columns else []
         if index not in outputs:
@@ -62,7 +62,7 @@ def prepare(
 
 def _has_template(begun: Plan, plan: Plan, append: bool) -> bool:
     if append:
-        return begun.tokenizer.get("chat_template_sha256") == plan.tokenizer["chat_template_sha256"]
+        return "chat_date" in begun.tokenizer
     return not changes.in_settings(begun, plan)
 
 

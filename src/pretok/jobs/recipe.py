@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from pretok import tables
 from pretok.config import Source
-from pretok.documents import LOSS_MASK, Documents, Texts, to_arrow
+from pretok.documents import LOSS_MASK, Texts, to_arrow
 from pretok.jobs.outputs import Output, ShardRecords
 from pretok.jobs.text import RecordDocuments, TextEncoder
 from pretok.pipeline.job import EncodedRecords, Job
@@ -83,9 +83,8 @@ class Recipe(Job):
         output = self.outputs.get(0)
         return bool(output and output.manifest.has_metadata and len(self.sources) == 1 and not output.source.label)
 
-    def label_of(self, file: File) -> str:
-        own = self.outputs[0].shards[file.shard][1].source if self.keeps_labels else None
-        return own or self.labels[file.source]
+    def label_of(self, file: File) -> str | None:
+        return self.outputs[0].shards[file.shard][1].source if self.keeps_labels else self.labels[file.source]
 
     def read(self, extent: Extent) -> Iterator[Records]:
         index = extent.file.source

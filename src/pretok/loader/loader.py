@@ -19,7 +19,8 @@ from pretok.loader.sampling import Mixture
 from pretok.loader.schedule import Place, Schedule, Steps, first_stage
 from pretok.loader.state import restore, save
 from pretok.loader.tally import Tally
-from pretok.shards.corpus import Corpus, open
+from pretok.shards.corpus import Corpus
+from pretok.shards.opening import open_shards
 
 # The variables of torchrun, Open MPI and srun. SLURM_NTASKS is not used: a batch script has it without srun.
 LAUNCHERS = [
@@ -67,7 +68,7 @@ class Loader:
         if not shuffle and len(weights) > 1:
             raise ConfigError("an unshuffled pass takes no weights; give the folders as a list")
         self.shuffle, self.epochs = shuffle, epochs or (None if shuffle else 1)
-        self.corpora = [open(folder, split) for folder in folders]
+        self.corpora = [open_shards(folder, split, None) for folder in folders]
         self._folders = dict(zip(self.corpora, folders, strict=True))
         self._threads = min(filter(None, (connections(corpus.folder) for corpus in self.corpora)), default=0)
         key, stages = self.seed if shuffle else None, (first_stage(self.corpora),)

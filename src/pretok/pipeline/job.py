@@ -56,8 +56,8 @@ class Job(ABC):
         """The lines or rows of a file before an extent, if that is known without reading them."""
 
     @abstractmethod
-    def label_of(self, file: File) -> str:
-        """The source that the metadata names for a file's validation documents."""
+    def label_of(self, file: File) -> str | None:
+        """The source that the metadata names for all of a file's documents, unless they may have several."""
 
     @functools.cached_property
     def fractions(self) -> list[Fraction]:

@@ -1,10 +1,9 @@
-"""`pretok.open`: an output's documents, memory-mapped or fetched by range."""
+"""An output's documents, memory-mapped or fetched by range."""
 
 import bisect
 import collections
 import functools
 import itertools
-import os
 import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,14 +14,15 @@ from numpy.typing import NDArray
 
 from pretok.documents import steps
 from pretok.errors import PretokError
-from pretok.fs.folders import Folder, LocalFolder, folder_at
+from pretok.fs.folders import Folder
 from pretok.fs.ranges import connections
-from pretok.shards import formats
+from pretok.shards import formats, metadata
 from pretok.shards.formats.base import Chunk
-from pretok.shards.manifest import Manifest, Stored, read_manifest
+from pretok.shards.manifest import Manifest, Stored
 from pretok.shards.reading import ShardReader
 from pretok.urls import is_web
 
+KEPT_SIDECARS = 8
 STEP_TOKENS = 1 << 22  # fetched at a time while iterating
 # Linux allows a process 65,530 mappings, and a shard takes up to three. None holds a file descriptor.
 MAPPED_SHARDS = 8192
@@ -54,6 +54,7 @@ class Corpus:
         self.documents_before = [0, *itertools.accumulate(shard.documents for shard in self.shards)]
         self.rows_before = [0, *itertools.accumulate(shard.rows for shard in self.shards)]
         self._kept: dict[int, ShardReader] = {}
+        self._metadata: dict[int, Any] = {}  # of the last few shards
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Corpus, (self.folder, self.manifest, self.split)
@@ -80,6 +81,16 @@ class Corpus:
         chunk, start, stop = self._document(index)
         mask = chunk.mask(start, stop)
         return np.ones(stop - start, np.uint8) if mask is None else mask
+
+    def metadata(self, index: int) -> dict[str, Any]:
+        """A document's source, file and row, and the fields that were kept."""
+        if not self.manifest.has_metadata:
+            raise PretokError(f"{self.folder} has no metadata; to store it, give the sources `keep`")
+        number = bisect.bisect_right(self.documents_before, index := self._checked(index)) - 1
+        if number not in self._metadata:
+            self._metadata = dict(list(self._metadata.items())[-KEPT_SIDECARS:])
+            self._metadata[number] = metadata.read(self.folder, self.shards[number])
+        return dict(self._metadata[number].slice(index - self.documents_before[number], 1).to_pylist()[0])
 
     def chunks(self) -> Iterator[Chunk]:
         """All the documents. A remote shard is fetched whole."""
@@ -111,10 +122,13 @@ class Corpus:
         first, last = _borders(chunk.rows, row, row + 1)
         return chunk, _borders(chunk.ends, first, last), documents + first
 
-    def _document(self, index: int) -> tuple[Chunk, int, int]:
+    def _checked(self, index: int) -> int:
         if not -len(self) <= index < len(self):
             raise IndexError(f"no document {index}: the split has {len(self)}, counted from 0")
-        chunk, number, _ = self._find("documents_before", int(index) % len(self))
+        return int(index) % len(self)
+
+    def _document(self, index: int) -> tuple[Chunk, int, int]:
+        chunk, number, _ = self._find("documents_before", self._checked(index))
         return chunk, chunk.ends.item(number - 1) if number else 0, chunk.ends.item(number)
 
     def _find(self, counts: str, index: int) -> tuple[Chunk, int, int]:
@@ -140,12 +154,3 @@ def _borders(ends: NDArray[Any], first: int, last: int) -> list[int]:
     """Where item `first` starts, and where it and the others up to `last` end."""
     values: list[int] = ends[max(first - 1, 0) : last].tolist()
     return values if first else [0, *values]
-
-
-def open(folder: str | os.PathLike[str], split: str = "train") -> Corpus:
-    """Open one split of a finished output, which may be behind a URL."""
-    place = folder_at(folder)
-    corpus = Corpus(place, read_manifest(place), split)
-    if isinstance(place, LocalFolder):  # A remote file is checked when it is read.
-        check_sizes(place, corpus.manifest.splits[split].files)
-    return corpus

@@ -53,7 +53,7 @@ class Account:
             self._repeatable += [train] * train.stays
 
     def repeats(self) -> Iterator[Piece]:
-        """The training documents again and again, in the order in which they were drawn, until the share is full."""
+        """The training documents again and again, in the order of their drawing, until the share is full."""
         while self._repeatable and not self.is_cut:
             for whole in self._repeatable:
                 piece = whole if whole.tokens <= self.room else whole.within(int(self.room), self.job.work)

@@ -1,4 +1,4 @@
-"""Goes through receipts in the input's order: counts records, reports bad ones, and cuts each source at its share."""
+"""Goes through receipts in the input's order: counts records, reports bad ones, and cuts at max_tokens."""
 
 import bisect
 import contextlib

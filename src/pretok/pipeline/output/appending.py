@@ -68,9 +68,7 @@ def addition(job: Job, files: list[File], scheduler: Scheduler) -> tuple[Manifes
     base = checksum(job.output.read(MANIFEST))
     begun = ownership.read_plan(job.output, replacing.STAGED_PLAN)
     if files and begun and not old and begun.settings.get("appended_to") != base:
-        raise ConfigError(
-            f"{job.output}/{replacing.STAGING} holds an unfinished --overwrite; finish it, or delete it"
-        )
+        raise ConfigError(f"{job.output}/{replacing.STAGING} holds an unfinished --overwrite; finish or delete it")
     if files:
         order = (
             ", in shards that are shuffled among themselves and not with the old ones" if job.config.shuffle else ""

@@ -1,4 +1,4 @@
-"""With `--overwrite` or `--append`, new shards are written in a folder within the output, and moved in at the end."""
+"""`--overwrite` and `--append` write new shards in a folder within the output, and move them in at the end."""
 
 import contextlib
 import dataclasses

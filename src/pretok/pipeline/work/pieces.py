@@ -47,10 +47,9 @@ class Piece(NamedTuple):
 
     def borders(self, work: Work) -> Offsets:
         """The documents before which it may be divided: any, or in packed rows the first of each."""
-        borders = np.arange(self.last + 1)
         if isinstance(self.whole, Block) and ENDS_ROW in dict(self.whole.schema.per_document):
-            return borders[np.append(True, work.documents(self.whole).per_document[ENDS_ROW])]
-        return borders
+            return np.flatnonzero(np.append(True, work.documents(self.whole).per_document[ENDS_ROW]))
+        return np.arange(self.last + 1)
 
     def head(self, documents: int, work: Work) -> Piece:
         if documents == self.last:  # The file may be gone.

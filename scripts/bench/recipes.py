@@ -1,0 +1,140 @@
+"""What a recipe's keys cost: weights, `where`, `text`, `keep` and `pack`, and merging."""
+
+import shutil
+import time
+
+import numpy as np
+import psutil
+import pyarrow as pa
+
+import pretok
+from bench import inputs
+from bench.measuring import PRETOK, peak_memory
+
+
+def with_fields(bench, suffix):
+    """The corpus as 8 files whose records have fields like those of a web crawl."""
+    table = pa.Table.from_batches(inputs.batches(bench.corpus))
+    numbers = range(len(table))
+    columns = {
+        "id": [f"<urn:uuid:{n * 0x9E3779B97F4A7C15:032x}>" for n in numbers],
+        "url": [f"https://example.org/{n % 9973}/pages/{n}.html" for n in numbers],
+        "title": [f"Page {n}" for n in numbers],
+        "score": np.random.default_rng(0).uniform(0, 5, len(table)),
+    }
+    return inputs.as_type(bench, suffix, table=pa.table({"text": table["text"], **columns}))
+
+
+def fields(bench):
+    variants = {
+        "`where`": "input.where=score >= 0.05",
+        "`text`": r"input.text={title}\n\n{text}",
+        "`keep`": "input.keep=[id, url]",
+    }
+    for suffix in ("parquet", "jsonl"):
+        plain = f"input={(folder := with_fields(bench, suffix))}"
+        seconds = bench.medians(
+            {"": bench.run(plain)} | {what: bench.run(plain, key) for what, key in variants.items()}
+        )
+        for what in variants:
+            bench.report(f"{what}, on `.{suffix}`", seconds[what], "without it", seconds[""])
+        shutil.rmtree(folder)
+
+
+def sizes(bench):
+    """Each file's tokens."""
+    bench.run()()
+    return [source.tokens for source in pretok.open(bench.scratch / "out").manifest.sources]
+
+
+def mix(bench, tokens, times=1):
+    """Settings that take nearly all of each file, which is listed so many times."""
+    sources = (f"{{path: {path}, weight: {size}}}" for path, size in zip(bench.corpus, tokens, strict=True))
+    return f"input=[{', '.join([*sources] * times)}]", f"max_tokens={sum(tokens) * times * 999 // 1000}"
+
+
+def bytes_read(measure):
+    """By all the processes that a contender starts: Linux adds a child's count to its parent's."""
+    before = psutil.Process().io_counters().read_chars
+    measure()
+    return psutil.Process().io_counters().read_chars - before
+
+
+def mixing(bench):
+    tokens = sizes(bench)
+    seconds = bench.medians({"mix": bench.run(*mix(bench, tokens)), "plain": bench.run("shuffle=true")})
+    bench.report("a weighted mix", seconds["mix"], "a shuffled run", seconds["plain"])
+    one_line = inputs.write(bench.scratch / "one.jsonl", pa.table({"text": ["a"]}))
+    starting = bytes_read(bench.run(f"input={one_line}"))
+    for suffix in ("parquet", "jsonl"):
+        folder = inputs.as_type(bench, suffix)
+        read = bytes_read(bench.run(f"input={folder}", "input.weight=1", f"max_tokens={sum(tokens) // 100}"))
+        size = sum(path.stat().st_size for path in folder.iterdir())
+        bench.note(f"read to take 1% of `.{suffix}` files", f"{(read - starting) / size:.1%}")
+        shutil.rmtree(folder)
+    for times in (1, 10):
+        memory = peak_memory(bench.run(*mix(bench, tokens, times), "input.keep=true", "pack=4096"))
+        bench.note(
+            f"largest process: mix, `keep` and `pack`, {times * sum(tokens) / 1e6:,.0f}M tokens",
+            f"{memory / 1e6:.0f} MB",
+        )
+
+
+def merging(bench):
+    parts, new = [bench.scratch / path.stem for path in bench.corpus], bench.scratch / "new"
+    for path in bench.corpus:
+        bench.run(f"input={path}", output=path.stem)()
+    names = " ".join(map(str, parts))
+    contenders = {
+        "copy": bench.process(
+            "sh", "-c", f"mkdir {new} && cp -r {names} {new} && sync {new}/*/train/*", output=new
+        ),
+        "merge": bench.process(
+            PRETOK,
+            "run",
+            "-q",
+            f"input=[{names.replace(' ', ', ')}]",
+            f"output={new}",
+            f"workers={bench.workers}",
+            output=new,
+        ),
+    }
+    seconds, size = (
+        bench.medians(contenders),
+        sum(path.stat().st_size for part in parts for path in part.glob("*/*")),
+    )
+    bench.report(f"merging {len(parts)} outputs", seconds["merge"], "`cp` and `sync`", seconds["copy"], size)
+    for folder in (*parts, new):
+        shutil.rmtree(folder)
+
+
+def packing(bench):
+    settings = {"best fit": ["pack=4096"], "concatenate": ["pack={length: 4096, method: concatenate}"], "": []}
+    for shuffle, more in {"": [], ", shuffled": ["shuffle=true"]}.items():
+        seconds = bench.medians({what: bench.run(*keys, *more) for what, keys in settings.items()})
+        for what in filter(None, settings):
+            bench.report(f"`pack`, {what}{shuffle}", seconds[what], "without it", seconds[""])
+    bench.run("pack=4096")()
+    split = pretok.open(bench.scratch / "out").manifest.splits["train"]
+    bench.note("how full best fit makes the rows", f"{split.tokens / split.rows / 4096:.2%}")
+
+
+def packing_beside_trl(bench):
+    """Both pack an `arrow` output's tokens and save the rows, and neither drops a token."""
+    import datasets
+    from trl import pack_dataset
+
+    datasets.disable_progress_bars()
+    bench.run("format=arrow")()
+    out, new = bench.scratch / "out", bench.scratch / "new"
+
+    def theirs():
+        dataset, start = datasets.load_from_disk(out)["train"], time.perf_counter()
+        pack_dataset(dataset, 4096, "bfd_split", {"load_from_cache_file": False})  # It writes a cache file.
+        seconds = time.perf_counter() - start
+        dataset.cleanup_cache_files()
+        return seconds
+
+    ours = bench.process(PRETOK, "convert", "-q", out, new, "pack=4096", f"workers={bench.workers}", output=new)
+    seconds = bench.medians({"ours": ours, "theirs": theirs})
+    bench.report("`pretok convert` with `pack`", seconds["ours"], "TRL's `pack_dataset`", seconds["theirs"])
