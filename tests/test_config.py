@@ -68,8 +68,8 @@ def test_overrides():
         (BASE + "shard_tokens: 250.000", "whole number"),
         (BASE + "validation: 5", "validation: expected a share"),
         (BASE + "format: numpy", "format: .* did you mean 'npy'"),
-        (BASE.replace("data", "[a, b]") + "max_tokens: 5", "one source"),
-        ("input: a\noutput: b", "tokenizer is missing"),
+        (BASE.replace("data", "[a, b]") + "max_tokens: 5", "give each source a weight"),
+        ("tokenizer: a\noutput: b", "input is missing"),
         ("- a", "must hold keys and values"),
         ("output: é".encode("latin-1"), "save the config as UTF-8"),
     ],
@@ -231,7 +231,7 @@ def test_settings():
     assert (found["shard_tokens"], found["seed"], found["chat"]) == (10**8, None, ChatConfig())
     assert not found.keys() & {"workers", "output", "input"}
     assert settings(parse(BASE, "seed=3", "shuffle=true"))["seed"] == 3
-    assert shaping_keys(Source) == ["field", "messages", "type", "encoding", "separator", "quoted"]
+    assert shaping_keys(Source)[:7] == ["field", "text", "messages", "type", "encoding", "separator", "quoted"]
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def old():
 
 def dry_run(input, output="out", overwrite=False, **config):
     given = {"input": input, "tokenizer": "gpt2", "output": output, **config}
-    return pretok.jobs.dry_run.dry_run(check_config(given), overwrite, quiet=True)
+    return pretok.jobs.dry_run.dry_run(check_config(given), overwrite, append=False, quiet=True)
 
 
 def assert_refused(message, *arguments, **config):

@@ -43,11 +43,10 @@ class ShardRecords(Records):
         return self, ShardRecords(self.values[:0], (), 0, 0.0)
 
 
-def output_at(source: Source) -> Output | None:
-    """The output that a source names, if it does."""
-    if not source.path:
+def output_at(source: Source, own: Folder) -> Output | None:
+    """The output that a source names, if it does. A run's `own` folder stands for the other files in it."""
+    if not source.path or (folder := folder_at(source.path)).url == own.url:
         return None
-    folder = folder_at(source.path)
     if not isinstance(folder, LocalFolder) and (
         source.type or WILDCARD.search(source.path) or type_of(source.path)[0]
     ):

@@ -24,9 +24,11 @@ def prepare(
     config: Config, overwrite: bool, append: bool = False, outputs: dict[int, Output] | None = None
 ) -> tuple[Recipe, list[File]]:
     """`outputs` are the sources that are finished outputs, if the caller knows them."""
-    outputs = outputs or {index: found for index, each in enumerate(config.input) if (found := output_at(each))}
-    config, plan, text = _for_text(config) if len(outputs) < len(config.input) else _for_outputs(config, outputs[0])
     output, work = ownership.folders(config)
+    outputs = outputs or {
+        index: found for index, each in enumerate(config.input) if (found := output_at(each, output))
+    }
+    config, plan, text = _for_text(config) if len(outputs) < len(config.input) else _for_outputs(config, outputs[0])
     labels = labels_of([described(each) for each in config.input])
     job = Recipe(config, plan, output, work, labels, list(config.input), text, outputs)
     _inherit(job)
