@@ -66,6 +66,7 @@ def condition(value: Any, key: str) -> str:
     return where
 
 
+@functools.cache
 def fields(where: str | None) -> tuple[str, ...]:
     sides = (side for each in _comparisons(parse(where)) for side in (each.left, each.right)) if where else ()
     return tuple(dict.fromkeys(side.name for side in sides if isinstance(side, Field)))

@@ -1,6 +1,7 @@
 """Puts a record's fields in their places: in a source's `messages`, or in its `text`."""
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -68,6 +69,7 @@ def fill_places(
     return whole.keeping(wanted & np.any([each.lengths for each in texts.values()], 0)), bad, sorted(repaired)
 
 
+@functools.cache
 def _scalar(text: str) -> pa.Scalar:
     return Texts.from_strings([text]).to_arrow()[0]
 

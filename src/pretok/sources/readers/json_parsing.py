@@ -23,7 +23,7 @@ def decode_lines(text: bytes, decoder: Any) -> Iterator[list[Any]]:
     before = data[breaks - 1 - (data[breaks - 1] == ord("\r"))]
     if (before != ord("}")).any() or (data[breaks + 1] != ord("{")).any():
         raise ValueError
-    edges = np.r_[0, breaks, len(data)]
+    edges = np.concatenate([[0], breaks, [len(data)]])
     for first in range(0, len(edges) - 1, LINES_AT_ONCE):
         some = edges[first : first + LINES_AT_ONCE + 1]
         if len(records := decoder.decode_lines(data.data[some[0] : some[-1]])) != len(some) - 1:
