@@ -171,8 +171,8 @@ def _fields_around(
     """Parse the lines without the texts that the kernel has taken, which are most of their bytes."""
     if not stands_apart(field, names) or (field in names and (batch.bad or batch.repaired)):
         return None
-    rest = take(np.frombuffer(text, np.uint8), around, np.arange(0, len(around), 2))
-    fields = json_fields.of_lines(rest.tobytes(), names)
+    rest = b"".join([text[start:stop] for start, stop in itertools.batched(around.tolist(), 2, strict=True)])
+    fields = json_fields.of_lines(rest, names)
     if field in names:
         valid = np.array([value is not None for value in fields.columns[field]], np.bool_)
         fields.columns[field] = with_nulls(batch.values.to_arrow(pa.large_string()), valid)
