@@ -57,9 +57,16 @@ def _array(values: list[Any], depth: int = 0) -> pa.Array:
     elif len(kinds) == 1 and not kinds & {str, int, list, dict} and (typed := _by_arrow(values)):
         return typed
     else:
-        texts = filled("") if kinds == {str} else list(map(_as_text, filled("")))
-        array = Texts.from_strings(texts).to_arrow(pa.large_string())
+        strings = filled("") if kinds == {str} else list(map(_as_text, filled("")))
+        array = _texts(strings).to_arrow(pa.large_string())
     return with_nulls(array, valid)
+
+
+def _texts(strings: list[str]) -> Texts:
+    if not (whole := "".join(strings)).isascii():
+        return Texts.from_strings(strings)
+    lengths = np.fromiter(map(len, strings), np.int64, len(strings))  # Ids and URLs take half the time this way.
+    return Texts(np.frombuffer(whole.encode(), np.uint8), offsets_of(lengths))
 
 
 def _by_arrow(values: list[Any]) -> pa.Array | None:
