@@ -280,3 +280,10 @@ def test_a_secret_from_the_environment_is_not_written(s3, monkeypatch, path):
     assert not any(b"SECRET" in data for data in contents("out", "*.json*").values())
     assert "already complete" in cli(*arguments).stdout
     cli("verify", "out", "--source")
+
+
+def test_texts_and_conditions_as_a_shell_passes_them():
+    where = "'a' in title and lang == 'en'"
+    for text in (r"{title}\n{text}", r'"{title}\n{text}"'):
+        (source,) = parse(BASE, f"input.text={text}", f"input.where={where}").input
+        assert (source.text, source.where) == ("{title}\n{text}", where)

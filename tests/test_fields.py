@@ -23,8 +23,8 @@ from pretok import ConfigError, PretokError
 from pretok.config import check_config, conditions
 from pretok.jobs.planning import resolve_inputs
 from pretok.sources import reading, streams
+from pretok.sources.fields.filtering import meets
 from pretok.sources.files import BadFile, Extent
-from pretok.sources.filtering import meets
 from pretok.sources.joining import join_small
 from pretok.sources.readers import json_records
 from pretok.sources.readers import parquet as parquet_reader

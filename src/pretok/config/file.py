@@ -108,6 +108,8 @@ def parse_value(value: str, name: str = "the argument") -> Any:
     """A value from the command line: YAML if it is null, a list, a mapping or quoted, and otherwise text."""
     if value.lower() in ("", "null"):
         return None
+    if name.endswith((".where", ".text")) and not (value[0] in "'\"" and value.find(value[0], 1) == len(value) - 1):
+        return value  # These have braces and quotes of their own.
     if value[0] + value[-1] not in ("[]", "{}", '""', "''") or os.path.exists(value):
         return value
     return _parse(value, name)

@@ -50,7 +50,8 @@ def string(value: Any, key: str) -> str:
 def _text(value: Any, key: str) -> str:
     if isinstance(value, Mapping):
         raise ConfigError(f"{key}: put quotes around a text that starts with a brace")
-    return text(value, key)
+    found = text(value, key)
+    return found if "\n" in found else found.replace("\\n", "\n")  # Shells and unquoted YAML leave it as typed.
 
 
 def names(string: str) -> tuple[str, ...]:

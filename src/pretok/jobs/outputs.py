@@ -18,8 +18,9 @@ from pretok.shards import formats, metadata
 from pretok.shards.corpus import check_sizes
 from pretok.shards.manifest import SPLITS, Manifest, Plan, Shard, is_output, read_manifest
 from pretok.shards.reading import ShardReader
+from pretok.sources.fields.filtering import meets
+from pretok.sources.fields.keeping import stored_name
 from pretok.sources.files import BadFile, Extent, File, Records, no_field
-from pretok.sources.filtering import meets
 from pretok.sources.finding.listing import WILDCARD, type_of
 from pretok.sources.reading import Unreachable
 from pretok.sources.tasks import HELD_OUT_SHARD
@@ -153,12 +154,11 @@ class Output:
             return None if self.source.keep is None else pa.table({"file": names, "row": to_arrow(rows + 1)}), None
         table = metadata.read(self.folder, shard)
         filtered = ~meets(self.source.where, table) if self.source.where else None
-        if self.source.keep is not None:
-            for name in set(self.source.keep) - set(table.schema.names):
+        if (keep := self.source.keep) is not None:
+            keep = [stored_name(name, keep) for name in keep]
+            for name in set(keep) - set(table.schema.names):
                 raise BadFile(no_field(name, table.schema.names, "`keep` can take only the fields that were kept"))
-            table = table.select(
-                [name for name in table.schema.names if name in (*tables.PROVENANCE, *self.source.keep)]
-            )
+            table = table.select([name for name in table.schema.names if name in (*tables.PROVENANCE, *keep)])
         return table, filtered
 
     def _documents(self, extent: Extent, shard: Shard, keeps_rows: bool) -> Iterator[tuple[int, int, Documents]]:

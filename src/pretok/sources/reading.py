@@ -11,10 +11,10 @@ from pretok.documents import Texts
 from pretok.errors import ConfigError, PretokError
 from pretok.sources import files, hub
 from pretok.sources.fields.composing import compose
+from pretok.sources.fields.selecting import check_first_records, select
 from pretok.sources.files import BadFile, Extent, Fields, File, Records, not_utf8, too_large
 from pretok.sources.kernels import KERNELS, are_utf8
 from pretok.sources.readers import columnar, delimited, json_records, parquet, plain_text
-from pretok.sources.selecting import check_first_records, select
 from pretok.sources.signatures import HEAD_BYTES, check_head
 from pretok.sources.streams import open_file
 

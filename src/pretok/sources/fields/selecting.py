@@ -10,10 +10,10 @@ from pretok.config import Source, conditions
 from pretok.documents import Texts
 from pretok.errors import ConfigError, printable
 from pretok.sources.fields.composing import fill_places
+from pretok.sources.fields.filtering import evaluate
 from pretok.sources.fields.keeping import kept_table
 from pretok.sources.fields.values import plain
 from pretok.sources.files import ABSENT, Fields, Records, no_field, way_out
-from pretok.sources.filtering import evaluate
 
 log = logging.getLogger(__name__)
 
