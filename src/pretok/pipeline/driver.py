@@ -19,7 +19,7 @@ from pretok.shards.manifest import Split
 from pretok.sources.tasks import Task
 
 MOST_AHEAD = 50_000  # tasks that may finish while an earlier one still runs
-TOKENS_PER_BYTE = 0.5  # as stored; a guess, until a source's first receipt tells
+TOKENS_PER_BYTE = 1.0  # as stored; a high guess, until a source's first receipt tells
 POLL_SECONDS = {True: 0.1, False: 1.0}  # between looks at a running task, by whether it runs on this machine
 
 

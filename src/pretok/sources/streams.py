@@ -65,8 +65,8 @@ class TextStream:
     def _next_record(self, opened: Any, offset: int) -> int:
         """Where the first record after a byte starts. The extents on both sides of the byte agree on it."""
         assert self.boundary
-        size = 1 << 16
-        while offset + size // 4 < self.extent.file.size or size == 1 << 16:
+        size = first = 1 << (16 if self.extent.file.is_remote else 13)
+        while offset + size // 4 < self.extent.file.size or size == first:
             opened.seek(offset)
             if end := self.boundary(opened.read(size)):
                 return offset + end

@@ -95,7 +95,7 @@ def _matched(job: Job, old: Manifest) -> tuple[list[Input], list[str]]:
         index = min(places, key=lambda index: len(differences[index]), default=None)
         if gone := [name for name in wanted if index is None or name not in names[index]]:
             raise ConfigError(
-                f"--append: {job.output} holds {gone[0]}, which is gone, has another path, or is in another source\n"
+                f"--append: {job.output} holds {gone[0]}, which is gone, or has another path or source\n"
                 f"The input must still have all the old files, and the old sources in their order. Or {ELSEWHERE}."
             )
         assert index is not None
