@@ -60,6 +60,7 @@ def test_a_whole_recipe():
 
     converted = pretok.convert("out", "new", format="arrow", shuffle=True, seed=5, shard_tokens=5000)
     assert converted["sources"] == manifest["sources"]
+    cli("verify", "new", "--source")
     assert sorted(described("new"), key=str) == sorted(train, key=str) and described("new") != train
     assert len(pretok.open("new", "validation", "books")) == manifest["sources"][1]["validation_documents"]
 
@@ -241,6 +242,20 @@ def test_an_output_is_filtered_and_split_anew():
     assert manifest["counts"]["filtered"] == 240 and 15 < len(pretok.open("out", "validation", "web")) < 50
     merge({"path": "out", "split": "validation"}, "held-out")
     assert documents("held-out") == documents("out", "validation")
+
+
+def test_no_text_of_an_output_is_in_both_splits(capfd):
+    run(text := write("a.jsonl", jsonl(make_texts(400))), "direct", validation=0.2)
+    run(text, "none")
+    run(text, "less", validation=0.1)
+    run(["none", "less", text], validation=0.2)
+    assert sorted(decoded("out", "validation")) == sorted(3 * decoded("direct", "validation"))
+    assert run(["less", text], "unasked")["settings"]["validation"] == 0
+    assert documents("unasked", "validation") == documents("less", "validation")
+    assert "set validation=0.1" in capfd.readouterr().err
+    pretok.convert("none", "packed", pack=32)
+    with pytest.raises(ConfigError, match="pieces of one document"):
+        merge("packed", "refused", validation=0.1)
 
 
 def test_outputs_that_do_not_go_together(load):

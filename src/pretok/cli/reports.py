@@ -99,9 +99,7 @@ def summary(folder: Folder, manifest: Manifest, seconds: float | None) -> str:
     # A trainer would not expand a leading ~, and would take a leading - for a flag.
     path = "FOLDER" if not local else folder.name if folder.name[0].isalnum() else folder.url
     usage = formats.BY_NAME[manifest.format].usage(path, manifest)
-    copying = (
-        [] if local else ["pretok.open and pretok.Loader read it there. For others, copy it to a FOLDER."]
-    )
+    copying = [] if local else ["pretok.open and pretok.Loader read it there. For others, copy it to a FOLDER."]
     return "\n".join(
         [outcome, *_splits_and_records(manifest, manifest.splits), source_table(manifest.sources), *copying, usage]
     )

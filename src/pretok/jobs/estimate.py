@@ -88,6 +88,7 @@ class _Sample:
     def __init__(self, job: Job, index: int, files: list[File]) -> None:
         self.job, self.index, self.sampled = job, index, 0
         self.example: Documents | None = None
+        self.has_own_validation = files[0].type == HELD_OUT_SHARD
         self.found: dict[str, float] = defaultdict(float)
         extents = [extent for task in plan_tasks(files) for extent in task.extents]
         total, most = sum(extent.size for extent in extents), max(STRATA // len(job.labels), FEWEST_STRATA)
@@ -143,6 +144,8 @@ class _Sample:
 
     def counts(self) -> SourceCounts:
         once = {name: round(value * min(self.epochs, 1)) for name, value in self.found.items()}
+        if self.has_own_validation and not self.job.plan.is_weighted:  # It comes before the cut.
+            once |= {name: round(value) for name, value in self.found.items() if name.startswith("validation")}
         return SourceCounts(
             self.job.labels[self.index],
             round(self.found["train documents"] * self.epochs),

@@ -24,6 +24,7 @@ from pretok.sources.files import BadFile, Extent, File, Records, no_field
 from pretok.sources.finding.listing import WILDCARD, type_of
 from pretok.sources.reading import Unreachable
 from pretok.sources.tasks import HELD_OUT_SHARD
+from pretok.tokenizer.api import Tokenizer
 
 BATCH_TOKENS = 1 << 19
 KEYS = {"path", "split", "where", "keep", "label", "weight", "max_epochs"}
@@ -63,6 +64,8 @@ class Output:
     folder: Folder
     manifest: Manifest
     source: Source
+    holds_out_more: bool = False  # whether the new run's `validation` applies to its training documents
+    tokenizer: Tokenizer | None = None  # to get their texts for that
 
     @classmethod
     def open(cls, folder: Folder, source: Source) -> Output:
@@ -95,13 +98,21 @@ class Output:
         ]
 
     @functools.cached_property
+    def _schema(self) -> pa.Schema:
+        return tables.common_schema(metadata.last_schemas(self.folder, self.manifest))
+
+    @functools.cached_property
     def _tokens_before(self) -> list[int]:
         return [0, *itertools.accumulate(shard.tokens for _, shard in self.shards)]
 
     @property
-    def keeps_splits(self) -> bool:
-        """Whether its documents stay in their splits. Otherwise the new run chooses which to hold out."""
-        return not self.source.split and bool(self.manifest.settings["validation"])
+    def has_validation(self) -> bool:
+        """With `split`, all that is read is ordinary input."""
+        return not self.source.split and "validation" in self.manifest.splits
+
+    @property
+    def held_out_share(self) -> float:
+        return float(self.manifest.settings["validation"]) * self.has_validation
 
     def files(self, index: int) -> list[File]:
         return [
@@ -111,7 +122,7 @@ class Output:
                 self.folder.path(shard.path),
                 shard.bytes,
                 checksum("".join(file.xxh3_64 for file in shard.files).encode()),
-                HELD_OUT_SHARD if split == "validation" and self.keeps_splits else "shard",
+                HELD_OUT_SHARD if split == "validation" and self.has_validation else "shard",
                 divisible=bool(self.source.weight),
                 shard=number,
             )
@@ -153,6 +164,8 @@ class Output:
             )
             return None if self.source.keep is None else pa.table({"file": names, "row": to_arrow(rows + 1)}), None
         table = metadata.read(self.folder, shard)
+        if self.manifest.appends:  # Later shards may have more fields.
+            table = tables.conform(table, self._schema)
         filtered = ~meets(self.source.where, table) if self.source.where else None
         if (keep := self.source.keep) is not None:
             keep = [stored_name(name, keep) for name in keep]
@@ -206,11 +219,16 @@ class Output:
         old = self.manifest
         if (old.bos_id, old.eos_id) == (plan.bos_id, plan.eos_id):
             return documents
-        return self.unmarked(documents).marked(plan.bos_id, plan.eos_id)
+        return self._unmarked(documents).marked(plan.bos_id, plan.eos_id)
 
-    def unmarked(self, documents: Documents) -> Documents:
-        if self.manifest.has_pieces:
-            return documents
+    def texts(self, documents: Documents) -> Texts:
+        """What `validation` hashes. A conversation's contents cannot be had, so its ids stand for them."""
+        bare = self._unmarked(documents).astype("uint32")
+        if not self.tokenizer:
+            return Texts(bare.ids.view(np.uint8), 4 * bare.offsets)
+        return Texts.from_bytes(map(self.tokenizer.decode_bytes, np.split(bare.ids, bare.offsets[1:])[:-1]))
+
+    def _unmarked(self, documents: Documents) -> Documents:
         starts, stops = documents.offsets[:-1], documents.offsets[1:]
         return documents.between(
             starts + (self.manifest.bos_id is not None), stops - (self.manifest.eos_id is not None)

@@ -74,13 +74,18 @@ def make_plan(config: Config, tokenizer: dict[str, Any]) -> Plan:
         tokenizer=tokenizer,
         inputs=[],
     )
-    for is_needed, ability, lack in (
-        (plan.loss_mask, "holds_mask", "cannot hold chat's loss mask"),
-        (config.pack, "holds_rows", "does not go with `pack`, as its trainers would ignore the rows"),
+    for is_needed, ability, lack, way_out in (
+        (plan.loss_mask, "holds_mask", "cannot hold chat's loss mask", ""),
+        (
+            config.pack,
+            "holds_rows",
+            "cannot be packed, as its trainers would ignore the rows",
+            ", or set pack=null",
+        ),
     ):
         if is_needed and not getattr(layout, ability):
             able = ", ".join(name for name, each in formats.BY_NAME.items() if getattr(each, ability))
-            raise ConfigError(f"format: {config.format} {lack}; choose from {able}")
+            raise ConfigError(f"format: {config.format} {lack}; choose from {able}" + way_out)
     if config.attention_mask and config.format != "arrow":
         raise ConfigError("attention_mask is a column of `format: arrow`")
     if config.chat and config.pack and config.pack.method == "concatenate":

@@ -149,9 +149,8 @@ class Recipe(Job):
         if batch.filtered is not None and batch.filtered.any():
             documents = documents.take(rows := np.flatnonzero(~batch.filtered))
         is_held_out = np.full(len(rows), batch.file.type == HELD_OUT_SHARD)
-        if self.config.validation and not output.keeps_splits:  # Without its text, a document is known by its ids.
-            bare = output.unmarked(documents).astype("uint32")
-            is_held_out = self._held_out(Texts(bare.ids.view(np.uint8), 4 * bare.offsets))
+        if output.holds_out_more:
+            is_held_out |= self._held_out(output.texts(documents))
         trained = None
         if self.plan.loss_mask:
             trained = np.add.reduceat(documents.per_token[LOSS_MASK], documents.offsets[:-1], dtype=np.uint32)

@@ -36,6 +36,7 @@ class Job(ABC):
     work: Work
     labels: list[str]  # of the sources
     keeps_rows: bool = field(default=False, kw_only=True)  # whether its documents come packed already
+    has_validation: bool = field(default=False, kw_only=True)  # whether some come held out already
     first_shards: dict[str, int] = field(
         default_factory=dict, kw_only=True
     )  # with --append: their numbers, by split
@@ -97,7 +98,7 @@ class Job(ABC):
 
     @property
     def splits(self) -> tuple[str, ...]:
-        return SPLITS[: 2 if self.plan.settings["validation"] else 1]
+        return SPLITS[: 2 if self.plan.settings["validation"] or self.has_validation else 1]
 
     def versions(self) -> dict[str, str]:
         libraries = [

@@ -25,7 +25,7 @@ from pretok.pipeline.writing.assemble import EarlierShards
 from pretok.pipeline.writing.sidecars import make_alike
 from pretok.shards import formats, metadata
 from pretok.shards.corpus import check_sizes
-from pretok.shards.manifest import MANIFEST, PLAN, Manifest, Plan, Stored, filled, from_json, read_manifest, to_json
+from pretok.shards.manifest import MANIFEST, PLAN, Manifest, Plan, Stored, from_json, read_manifest, to_json
 from pretok.sources.files import File
 from pretok.sources.tasks import plan_tasks, task_queues
 
@@ -226,9 +226,7 @@ def _make(
 def _complete(job: Job, manifest: Manifest, scheduler: Scheduler, base: tuple[Folder, Manifest] | None) -> None:
     """Write what depends on all the shards."""
     if manifest.has_metadata:
-        last = [split.shards[-1] for split in filled(base[1].splits).values()] if base else []
-        older = [metadata.describe(base[0], shard.sidecars[-1].path)[1] for shard in last if base]
-        make_alike(job, scheduler, manifest.splits, older)
+        make_alike(job, scheduler, manifest.splits, metadata.last_schemas(*base) if base else [])
     if base:
         appending.merge(job, *base, manifest)
     for name, data in formats.BY_NAME[job.plan.format].other_files(manifest.splits).items():

@@ -87,6 +87,7 @@ class Input(Struct, omit_defaults=True):
     commit: str | None
     files: list[InputFile]
     task_bytes: int = 0  # of a weighted source: the size of the stretches that are drawn from it
+    seed: int = 0  # and the seed of their order
 
 
 class SourceCounts(Struct):

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pretok import tables
 from pretok.errors import PretokError
 from pretok.fs.folders import Folder, checksum
-from pretok.shards.manifest import Shard, Stored
+from pretok.shards.manifest import Manifest, Shard, Stored, filled
 
 SUFFIX = ".parquet"  # It is a shard's last sidecar.
 
@@ -35,6 +35,11 @@ def parse(data: Any) -> Any:
 def describe(folder: Folder, path: str) -> tuple[Stored, pa.Schema]:
     data = folder.map(path)
     return Stored(path, len(data), checksum(data)), parse(data).schema_arrow
+
+
+def last_schemas(folder: Folder, manifest: Manifest) -> list[pa.Schema]:
+    """Together they have every column of an output, in its widest type."""
+    return [describe(folder, split.shards[-1].sidecars[-1].path)[1] for split in filled(manifest.splits).values()]
 
 
 def read(folder: Folder, shard: Shard, columns: list[str] | None = None) -> pa.Table:

@@ -20,7 +20,7 @@ from pretok.shards.manifest import Split, read_manifest
 def open(folder: str | os.PathLike[str], split: str = "train", source: str | None = None) -> Corpus | Selection:
     """Open one split of a finished output, which may be behind a URL. `source` is a source's label."""
     corpus = open_shards(folder, split, source)
-    is_whole = source is None or _labels(corpus) == [source] or all(shard.source for shard in corpus.shards)
+    is_whole = _is_all(corpus, source) or all(shard.source for shard in corpus.shards)
     return corpus if is_whole else Selection(corpus, _documents_of(corpus, str(source)))
 
 
@@ -28,15 +28,19 @@ def open_shards(folder: str | os.PathLike[str], split: str, source: str | None) 
     """The shards that may hold documents of a source."""
     place = folder_at(folder)
     corpus = Corpus(place, manifest := read_manifest(place), split)
-    if source is not None and source not in _labels(corpus):
-        raise ConfigError(f"{place} has no source {source!r}; {suggest(source, _labels(corpus))}")
-    if source is not None:
+    if not _is_all(corpus, source):
+        if source not in _labels(corpus):
+            raise ConfigError(f"{place} has no source {source!r}; {suggest(str(source), _labels(corpus))}")
         own = [shard for shard in corpus.shards if shard.source in (None, source)]
         some = Split(sum(shard.documents for shard in own), sum(shard.tokens for shard in own), own)
         corpus = Corpus(place, replace(manifest, splits={split: some}), split)
     if isinstance(place, LocalFolder):  # A remote file is checked when it is read.
         check_sizes(place, corpus.manifest.splits[split].files)
     return corpus
+
+
+def _is_all(corpus: Corpus, source: str | None) -> bool:
+    return source is None or [source] == [each.label for each in corpus.manifest.sources]
 
 
 def _labels(corpus: Corpus) -> list[str]:

@@ -99,9 +99,7 @@ def task_queues(plan: Plan, files: list[File]) -> list[Iterator[Task]]:
     if not plan.is_weighted:
         return [plan_tasks(files)]
     return [
-        drawn_tasks(
-            [file for file in files if file.source == index], each.task_bytes, (plan.settings["seed"], index)
-        )
+        drawn_tasks([file for file in files if file.source == index], each.task_bytes, (each.seed, index))
         for index, each in enumerate(plan.inputs)
     ]
 

@@ -98,6 +98,6 @@ def shortfall(job: Job, index: int, tokens: int) -> str | None:
     fitting, epochs = math.floor(most / job.fractions[index]), math.ceil(100 * share / tokens + 1e-6) / 100
     return (
         f"{problem}, and its max_epochs is {most_epochs:g}\n"
-        f"It would fit with max_tokens={fitting} or less, with input.{index}.max_epochs={epochs:.10g} or more, "
+        f"This source would fit with max_tokens={fitting} or less, with input.{index}.max_epochs={epochs:.10g} or more, "
         "or with a lower weight."
     )

@@ -119,11 +119,13 @@ class Ledger:
         if not self.job.plan.is_weighted:
             return
         if not account.is_cut and (problem := shortfall(self.job, account.index, account.tokens["train"])):
-            raise NothingToWrite(problem)
+            later = " --dry-run checks the later sources too." if account is not self.accounts[-1] else ""
+            raise NothingToWrite(problem + later)
         if account.is_cut and not account.places:
             log.warning("%s gives nothing: its share is shorter than the first document that was drawn.", label)
         elif (
-            account.places < FEW_PLACES < account.documents["train"] // FEW_PLACES and account.result().epochs < 0.5
+            account.places < FEW_PLACES < account.documents["train"] // FEW_PLACES
+            and 0 < account.result().epochs < 0.5
         ):
             message = "The share of %s comes from only %s. More files, or smaller row groups, give a fairer sample."
             log.warning(message, label, plural(account.places, "place"))

@@ -50,11 +50,11 @@ def addition(job: Job, files: list[File], scheduler: Scheduler) -> tuple[Manifes
         raise ConfigError(
             f"--append: an older pretok counted the conversations of {job.output} differently; {ELSEWHERE}"
         )
-    own = {key: value for key, value in manifest.settings.items() if key != "converted_from"}
-    changes.check_settings(job, replace(manifest, settings=own))
+    changes.check_settings(job, replace(manifest, settings=manifest.settings | {"converted_from": None}))
     inputs, labels = _matched(job, manifest)
     manifest = replace(manifest, inputs=inputs)
     known = {(index, file.name) for index, each in enumerate(inputs) for file in each.files}
+    has_own_labels = job.plan.settings.get("metadata") == job.labels
     scheduler.executor.start(job := dataclasses.replace(job, labels=labels))
     changes.check_input(job, manifest, [file for file in files if (file.source, file.name) in known], scheduler)
     for each, now in zip(inputs, job.plan.inputs, strict=True):  # A touched file need not be read a second time.
@@ -77,6 +77,8 @@ def addition(job: Job, files: list[File], scheduler: Scheduler) -> tuple[Manifes
             logging.WARNING if order else logging.INFO, "Appending %s%s.", plural(len(files), "new file"), order
         )
     plan = replace(job.plan, inputs=added, settings=job.plan.settings | {"appended_to": base})
+    if has_own_labels:
+        plan.settings["metadata"] = [label for label, each in zip(labels, added, strict=True) if each.files]
     first_shards = {name: len(split.shards) for name, split in manifest.splits.items()}
     return manifest, dataclasses.replace(replacing.staged(job), plan=plan, first_shards=first_shards), files
 
@@ -89,7 +91,11 @@ def _matched(job: Job, old: Manifest) -> tuple[list[Input], list[str]]:
         wanted = [_unpinned(file.name) for file in each.files]
         places = [index for index in range(first, len(inputs)) if not names[index].keys().isdisjoint(wanted)]
         differences = {
-            index: [key for key in shaping_keys(Source) if each.source.get(key) != inputs[index].source.get(key)]
+            index: [
+                key
+                for key in (*shaping_keys(Source), "split")
+                if each.source.get(key) != inputs[index].source.get(key)
+            ]
             for index in places
         }
         index = min(places, key=lambda index: len(differences[index]), default=None)
@@ -127,14 +133,16 @@ def merge(job: Job, folder: Folder, old: Manifest, new: Manifest) -> None:
         for was, now in zip(old.inputs, new.inputs, strict=True)
     ]
     for name, was in old.splits.items():
-        now = new.splits[name]
+        now = new.splits.get(name) or Split(0, 0, [])
         new.splits[name] = Split(was.documents + now.documents, was.tokens + now.tokens, was.shards + now.shards)
     earlier = {each.label: each for each in old.sources}
     sources = [_added(earlier.pop(each.label, None), each) for each in new.sources]
     new.sources, new.counts = [*earlier.values(), *sources], summed([new.counts, old.counts])
     new.settings = {key: value for key, value in new.settings.items() if key != "appended_to"}
     if old.has_metadata:
-        new.settings["metadata"] = list(dict.fromkeys(old.settings["metadata"] + job.labels))
+        new.settings["metadata"] = list(dict.fromkeys(old.settings["metadata"] + new.settings["metadata"]))
+    if old.settings.get("packed_before"):
+        new.settings["packed_before"] = True
     if old.counts["bad"]:
         skipped = folder.read(SKIPPED) + (job.output.read(SKIPPED) if new.other_files else b"")
         new.other_files = [Stored.of(SKIPPED, job.output.write(SKIPPED, skipped))]

@@ -28,6 +28,7 @@ def in_settings(old: Plan, new: Plan) -> str:
         settings = {name: value for name, value in plan.settings.items() if name not in ("bos", "eos", "chat")}
         if isinstance(old, Manifest):  # Labels need be the same only while parts could have the old ones.
             settings["metadata"] = plan.has_metadata or None
+            settings.pop("packed_before", None)  # It follows from the input.
         chat = plan.settings["chat"] or {}
         settings |= {"chat": bool(chat)} | {
             f"chat.{key}": value for key, value in chat.items() if key != "template"

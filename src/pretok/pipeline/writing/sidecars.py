@@ -3,6 +3,7 @@
 These are known only at the end: a field may be null for the first million records, or an integer until it is not.
 """
 
+import logging
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -13,6 +14,8 @@ from pretok.pipeline.job import Job
 from pretok.pipeline.work import names
 from pretok.shards import metadata
 from pretok.shards.manifest import Split, Stored
+
+log = logging.getLogger(__name__)
 
 
 @mostly_waits
@@ -39,3 +42,5 @@ def make_alike(job: Job, scheduler: Scheduler, splits: dict[str, Split], older: 
                 job.work.save(name, shard, durable=True)
         common = metadata.in_order(tables.common_schema([*older, *schemas.values()]))
         unlike, wanted = [name for name in shards if schemas[name] != common != wanted], common
+    if any(schema != wanted for schema in older if shards):
+        log.warning("The new metadata has more columns than the old, or wider ones. In DuckDB, set union_by_name.")

@@ -36,7 +36,7 @@ LIKELY_METADATA = re.compile(
 )
 OUR_NAMES = re.compile(r"shard-\d{5,}\..+|manifest\.json|skipped\.jsonl|(dataset_\w+|state)\.json")
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-FOR_OUTPUTS = "\nTo read finished outputs, give the folder of each as a source of its own."
+FOR_OUTPUTS = "\nTo read finished outputs, give the folder of each as a source of its own, and write to another."
 TYPES_WITH = {
     "encoding": ("jsonl", "json", "text", "csv", "tsv"),
     "separator": ("text", "csv", "tsv"),
