@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import calls, chat, growth, jobs, models, scaling
+from bench import calls, chat, growth, jobs, loading, models, scaling
 from bench.measuring import Bench
 
 SECTIONS = {
@@ -27,6 +27,8 @@ SECTIONS = {
     "batches": calls.batches,
     "strings": calls.strings,
     "reading": calls.reading,
+    "loader": loading.local,
+    "remote-loader": loading.remote,
     "tools": jobs.tools,
     "start": jobs.start_up,
     "growth": growth.growth,

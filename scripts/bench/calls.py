@@ -1,6 +1,5 @@
 """Calls from Python, on one core. Each measurement has a new tokenizer, so its cache has not seen the text."""
 
-import itertools
 import random
 
 import numpy as np
@@ -74,11 +73,8 @@ def strings(bench):
 
 
 def reading(bench):
-    from datatrove.utils.dataset import DatatroveFolderDataset
-    from torch.utils.data import default_collate
-
     bench.run("format=datatrove")()
-    out, steps = bench.scratch / "out", 2000
+    out = bench.scratch / "out"
     corpus = pretok.open(out)
     wanted = random.Random(0).choices(range(len(corpus)), k=100_000)
     ids, ends = (
@@ -87,21 +83,9 @@ def reading(bench):
     )
     sum(chunk.ids.max() for chunk in corpus.chunks()).item()  # into the page cache
 
-    def datatrove():
-        """In order, which is its fast way, and with the position ids that ours has."""
-        dataset = DatatroveFolderDataset(f"{out}/train", 4096, token_size=4, return_positions=True)
-        return timed(
-            each, lambda step: default_collate([dataset[8 * step + row] for row in range(8)]), range(steps)
-        )
-
     contenders = {
-        "loader": lambda: timed(each, len, itertools.islice(pretok.Loader(out, 4096, 8), steps)),
-        "datatrove": datatrove,
         "open": lambda: timed(each, pretok.open(out).__getitem__, wanted) / len(wanted),
         "memmap": lambda: timed(each, lambda n: ids[ends[n % 999] : ends[n % 999 + 1]], wanted) / len(wanted),
     }
     seconds = bench.medians(contenders)
-    bench.report(
-        "`Loader`, 8 x 4,096", seconds["loader"], "datatrove", seconds["datatrove"], steps * 8 * 4096, "M tokens"
-    )
     bench.report("`pretok.open`, a random document", seconds["open"], "slicing an `np.memmap`", seconds["memmap"])
