@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 RETRY_WAITS = (0.2, 1, 3, 10)  # seconds
 MOST_PAUSES, LONGEST_PAUSE = 10, 3600  # how often, and for how many seconds, a server may ask us to wait
 SILENCE = 120  # seconds without a byte, after which a connection counts as lost
-CONNECTIONS = 96  # the most requests at once; aiohttp allows 100
+CONNECTIONS = 160  # the most requests at once
 REFUSALS = (FileNotFoundError, FileExistsError, PermissionError, PretokError, ValueError, ImportError)
 # fsspec drops its filesystems in a forked child. Closing their connections there would break the parent's.
 _kept_alive: dict[int, Any] = {}
@@ -44,13 +44,17 @@ def limit_hub_timeout() -> None:
     constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
 
-def filesystem(url: str) -> tuple[Any, str]:
+def filesystem(url: str, signature: str | None = None) -> tuple[Any, str]:
+    """`signature` is a version of S3's. Left alone, botocore signs URLs in one that newer buckets refuse."""
     import fsspec
 
+    options = client_options(url)
+    if signature:
+        options["config_kwargs"] = {"signature_version": signature} | options["config_kwargs"]
     if url.startswith("hf://"):
         limit_hub_timeout()
     try:
-        fs, path = fsspec.core.url_to_fs(url, **client_options(url))
+        fs, path = fsspec.core.url_to_fs(url, **options)
     except (ImportError, ValueError) as error:
         if isinstance(error, ImportError) and is_s3(url):
             raise missing_extra(redact(url), "s3") from None

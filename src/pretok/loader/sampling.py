@@ -4,16 +4,20 @@ import functools
 from collections.abc import Sequence
 from fractions import Fraction
 
+import numpy as np
 import xxhash
 
 ROUNDS = 6
 SMALLEST_HALF = 4  # bits; a Feistel network on fewer is far from uniform
-LOW_64 = (1 << 64) - 1
 
 
-@functools.lru_cache(maxsize=256)
-def _round_keys(key: tuple[int, ...]) -> list[int]:
-    return [xxhash.xxh3_64_intdigest(f"{key} {round_}".encode()) for round_ in range(ROUNDS)]
+@functools.lru_cache(maxsize=1024)
+def _rounds(key: tuple[int, ...], bits: int) -> list[memoryview]:
+    """Each round's function as a table, which has about as many entries as the square root of the size."""
+    keys = [[xxhash.xxh3_64_intdigest(f"{key} {round_}".encode())] for round_ in range(ROUNDS)]
+    mixed = (np.arange(1 << bits, dtype=np.uint64) + np.array(keys, np.uint64)) * 0xBF58476D1CE4E5B9
+    mixed = (mixed ^ mixed >> 32) * 0x94D049BB133111EB
+    return [table.data for table in (mixed >> 64 - bits).astype(np.uint32)]
 
 
 def permute(index: int, size: int, key: tuple[int, ...]) -> int:
@@ -23,12 +27,10 @@ def permute(index: int, size: int, key: tuple[int, ...]) -> int:
     again until the result is below `size` permutes range(size).
     """
     half = max(SMALLEST_HALF, ((size - 1).bit_length() + 1) // 2)
+    rounds, (left, right) = _rounds(key, half), divmod(index, 1 << half)
     while True:
-        left, right = divmod(index, 1 << half)
-        for round_key in _round_keys(key):
-            mixed = (right + round_key) * 0xBF58476D1CE4E5B9 & LOW_64
-            mixed = (mixed ^ mixed >> 32) * 0x94D049BB133111EB & LOW_64
-            left, right = right, left ^ mixed >> 64 - half
+        for table in rounds:
+            left, right = right, left ^ table[right]
         if (index := left << half | right) < size:
             return index
 

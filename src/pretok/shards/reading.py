@@ -1,8 +1,6 @@
 """Reading any part of one shard: mapped if it is local, and otherwise fetched by range."""
 
-import array
 import bisect
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,10 +34,10 @@ class ShardReader:
             if any(len(contents[file.path]) != file.bytes for file in files):
                 raise PretokError(f"{folder}/{shard.path} has changed since the folder was opened")
             self._mapped = self._layout.read(contents, shard, manifest)
-            sizes = [chunk.size for chunk in self._mapped]
-        self._before = [
-            array.array("q", itertools.accumulate(each, initial=0)) for each in zip(*sizes, strict=True)
-        ]
+            sizes = np.array([chunk.size for chunk in self._mapped])
+        sums = np.zeros((len(Size._fields), len(sizes) + 1), np.int64)
+        sums[:, 1:] = sizes.cumsum(0).T
+        self._before = [row.data for row in sums]  # A memoryview gives plain ints, and quickly.
         _, self.tokens_before, self.documents_before, self.rows_before = self._before
 
     def chunk(self, number: int) -> Chunk:

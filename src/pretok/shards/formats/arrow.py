@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pretok.documents import ENDS_ROW, LOSS_MASK, UNTRAINED, Documents, from_arrow, offsets_of, rebatch, to_arrow
 from pretok.fs.folders import Folder, checksum
@@ -59,19 +60,19 @@ def _chunk(lists: Lists, plan: Plan) -> Chunk:
     return Chunk(ids, offsets_of(lengths)[1:], labels, rows[1:])
 
 
-def _listed_sizes(shard: Shard) -> list[Size]:
+def _listed_sizes(shard: Shard) -> NDArray[np.int64]:
     """The last batch has what the others leave."""
-    sizes = [Size(*map(int, each.split(","))) for each in shard.batches.split()]
+    sizes = np.fromstring(shard.batches.replace(",", " "), np.int64, sep=" ").reshape(-1, len(Size._fields))
     whole = shard.bytes - arrow_stream.END_BYTES, shard.tokens, shard.documents, shard.rows
-    return [*sizes, Size(*(total - sum(parts) for total, *parts in zip(whole, *sizes, strict=True)))]
+    return np.vstack([sizes, whole - sizes.sum(0)])
 
 
-def _found_sizes(stream: Any, plan: Plan) -> list[Size]:
+def _found_sizes(stream: Any, plan: Plan) -> NDArray[np.int64]:
     sizes, start = [], 0
     for end, (rows, tokens, *others) in arrow_stream.walk(stream):
         sizes.append(Size(end - start, tokens, *((others[-1], rows) if plan.row_length else (rows, 0))))
         start = end
-    return sizes
+    return np.array(sizes, np.int64).reshape(-1, len(Size._fields))
 
 
 class Arrow(Format):
@@ -109,15 +110,15 @@ class Arrow(Format):
             raise ValueError(f"it has {', '.join(names)}, and its ids are a {ids}")
         return [_chunk(_lists(batch), plan) for batch in stream]
 
-    def survey(self, remote: Mapping[str, Any], shard: Shard, plan: Plan) -> list[Size]:
+    def survey(self, remote: Mapping[str, Any], shard: Shard, plan: Plan) -> NDArray[np.int64]:
         self.check(shard, plan)
         try:
             if shard.batches or shard.tokens <= BATCH_TOKENS:
                 return _listed_sizes(shard)
             sizes = _found_sizes(remote[shard.path], plan)  # An older manifest does not list them.
-        except (ValueError, TypeError, struct.error) as error:
+        except (ValueError, struct.error) as error:
             raise misdescribed(shard, plan, str(error)) from None
-        if (tokens := sum(size.tokens for size in sizes)) != shard.tokens:
+        if (tokens := Size(*sizes.sum(0)).tokens) != shard.tokens:
             raise misdescribed(shard, plan, f"it has {tokens} tokens")
         return sizes
 
@@ -142,9 +143,10 @@ class Arrow(Format):
         if not shard.batches:
             return []
         try:
-            return [] if _listed_sizes(shard) == _found_sizes(contents[shard.path], plan) else [shard.path]
-        except ValueError, TypeError:
-            return [shard.path]
+            is_right = np.array_equal(_listed_sizes(shard), _found_sizes(contents[shard.path], plan))
+        except ValueError:
+            is_right = False
+        return [] if is_right else [shard.path]
 
     def other_files(self, splits: Mapping[str, Split]) -> dict[str, bytes]:
         files = {"dataset_dict.json": to_json({"splits": list(filled(splits))})}

@@ -1,5 +1,6 @@
 """What a format must do."""
 
+import bisect
 import os
 import shlex
 from abc import ABC, abstractmethod
@@ -48,8 +49,9 @@ class Chunk(NamedTuple):
         """The document that holds token `start`, and its end and the later ends, up to `stop`."""
         if isinstance(self.ends, RemoteArray):
             return self.ends.between(start, stop, len(self.ids))
-        low, high = self.ends.searchsorted(np.array([start, stop], self.ends.dtype), "right").tolist()
-        return low, self.ends[low:high].tolist()
+        ends = self.ends.data  # For a single value, bisect is quicker than NumPy.
+        low = bisect.bisect_right(ends, start)
+        return low, ends[low : bisect.bisect_right(ends, stop, low)].tolist()
 
     def mask(self, start: int, stop: int) -> NDArray[np.uint8] | None:
         if self.labels is None:
@@ -129,10 +131,10 @@ class Format(ABC):
             raise misdescribed(shard, plan, f"it has {rows} rows")
         return chunks
 
-    def survey(self, remote: Mapping[str, Any], shard: Shard, plan: Plan) -> list[Size]:
-        """The size of each chunk of a shard whose files are `RemoteArray`s."""
+    def survey(self, remote: Mapping[str, Any], shard: Shard, plan: Plan) -> NDArray[np.int64]:
+        """A row with the `Size` of each chunk of a shard whose files are `RemoteArray`s."""
         self.check(shard, plan)
-        return [Size(shard.bytes, shard.tokens, shard.documents, shard.rows)]
+        return np.array([Size(shard.bytes, shard.tokens, shard.documents, shard.rows)])
 
     def locate(self, remote: Mapping[str, Any], shard: Shard, plan: Plan, end: int, size: Size) -> Chunk:
         """The chunk of such a shard that ends at byte `end`, with none of its tokens fetched."""

@@ -1,0 +1,72 @@
+"""A shortcut for ranged requests to web servers and S3, which takes a fifth of the processor time of fsspec's.
+
+It handles only a plain success. Redirects, proxies, logins and all errors are left to fsspec.
+"""
+
+import contextlib
+import functools
+import http.client
+import os
+import re
+import ssl
+import urllib.request
+from collections.abc import Callable
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from pretok.fs.network import SILENCE
+
+MOST_FAILURES, PROBE_EVERY = 8, 100  # After so many failures in a row, only one request in so many tries it.
+
+
+class Reply(NamedTuple):
+    data: bytes | None  # None if the server would send the whole file in place of the range
+    size: str  # of the whole file, if the server tells it
+    etag: str | None
+
+
+@functools.cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+@functools.cache
+def _idle_connections(scheme: str, host: str, pid: int) -> list[http.client.HTTPConnection] | None:
+    """None if the host must not be asked directly."""
+    needs_proxy = scheme in urllib.request.getproxies() and not urllib.request.proxy_bypass(host)
+    return None if needs_proxy or "@" in host else []
+
+
+def _get(url: str, headers: dict[str, str]) -> Reply | None:
+    scheme, host, path, query, _ = urlsplit(url)
+    if (idle := _idle_connections(scheme, host, os.getpid())) is None:
+        return None
+    try:
+        connection = idle.pop()
+    except IndexError:
+        secure = functools.partial(http.client.HTTPSConnection, context=_tls()) if scheme == "https" else None
+        connection = (secure or http.client.HTTPConnection)(host, timeout=SILENCE)
+    with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+        connection.request("GET", f"{path}?{query}" if query else path, headers=headers)
+        if (reply := connection.getresponse()).status == 206:
+            data = reply.read()
+            idle.append(connection)
+            return Reply(data, reply.headers.get("Content-Range", "").rpartition("/")[2], reply.headers["ETag"])
+    connection.close()
+    return None
+
+
+class Shortcut:
+    """To one folder. `settings` are the user's for its protocol, in fsspec's configuration."""
+
+    def __init__(self, settings: dict[str, dict[str, str]]) -> None:
+        self._is_allowed = not re.search("'(prox[a-z_]*|ssl|verify)':", repr(settings))
+        self._headers, self._failures = settings.get("headers", {}), 0
+
+    def get(self, address: Callable[[], str], wanted: str) -> Reply | None:
+        if not self._is_allowed:
+            return None
+        is_tried = self._failures < MOST_FAILURES or self._failures % PROBE_EVERY == 0
+        reply = _get(address(), self._headers | {"Range": wanted}) if is_tried else None
+        self._failures = 0 if reply else self._failures + 1
+        return reply
