@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 RETRY_WAITS = (0.2, 1, 3, 10)  # seconds
 MOST_PAUSES, LONGEST_PAUSE = 10, 3600  # how often, and for how many seconds, a server may ask us to wait
 SILENCE = 120  # seconds without a byte, after which a connection counts as lost
-CONNECTIONS = 160  # the most requests at once
+CONNECTIONS = 128  # the most requests at once
 REFUSALS = (FileNotFoundError, FileExistsError, PermissionError, PretokError, ValueError, ImportError)
 # fsspec drops its filesystems in a forked child. Closing their connections there would break the parent's.
 _kept_alive: dict[int, Any] = {}

@@ -100,7 +100,7 @@ class RangedFile:
         if not (is_web(url := self.folder.url) or is_s3(url)):
             return self._ask_any(start, stop)
         wanted = f"bytes={start}-{stop - 1}"
-        if reply := _shortcut(url).get(self._address, wanted):
+        if reply := _shortcut(url).get(self._address, wanted, stop - start):
             return reply
         from fsspec.asyn import sync
 
