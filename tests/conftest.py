@@ -14,7 +14,9 @@ from hypothesis import HealthCheck, settings
 
 import pretok
 from pretok.executors.scheduler import Executor, Scheduler
+from pretok.fs import arrays, network
 from pretok.fs.network import limit_hub_timeout
+from pretok.shards.formats import arrow
 from pretok.sources import tasks
 
 settings.register_profile(
@@ -111,6 +113,16 @@ class InProcess(Executor):
         self.calls.clear()
 
     close = abandon
+
+
+@pytest.fixture
+def site(monkeypatch):
+    """Serves the test's folder. Even a small shard has several record batches here, and its index several pages."""
+    monkeypatch.setattr(arrow, "BATCH_TOKENS", 700)
+    monkeypatch.setattr(arrays, "PAGE_BYTES", 64)
+    monkeypatch.setattr(network, "RETRY_WAITS", (0, 0, 0, 0))
+    with servers.serving(servers.Disk) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -29,7 +29,7 @@ def blocks(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.trainers] * (page.stem == "training"))
+        pytest.param(page, id=page.name, marks=[pytest.mark.trainers] * (page.stem in ("training", "loader")))
         for page in PAGES
         if any(kind in RUNNERS for kind, _ in blocks(page))
     ],

@@ -8,7 +8,6 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pytest
-import servers
 from helpers import documents
 from outputs import KINDS, edit_manifest, make, masked_documents
 
@@ -16,26 +15,15 @@ import pretok
 from pretok import PretokError
 from pretok.config import FORMATS
 from pretok.documents import LOSS_MASK
-from pretok.fs import arrays, network, ranges
+from pretok.fs import arrays, ranges
 from pretok.fs.folders import folder_at
 from pretok.fs.memo import Memo
 from pretok.jobs.verify import file_problems
-from pretok.shards.formats import arrow
 from pretok.shards.manifest import read_manifest
 from pretok.shards.reading import ShardReader
 
 pytestmark = pytest.mark.usefixtures("in_process")
 FIXTURE = Path(__file__).parent / "data/version-1"
-
-
-@pytest.fixture
-def web(monkeypatch):
-    """Even a small shard has several record batches here, and its index several pages."""
-    monkeypatch.setattr(arrow, "BATCH_TOKENS", 700)
-    monkeypatch.setattr(arrays, "PAGE_BYTES", 64)
-    monkeypatch.setattr(network, "RETRY_WAITS", (0, 0, 0, 0))
-    with servers.serving(servers.Disk) as server:
-        yield server
 
 
 def reader_at(place):
@@ -51,12 +39,12 @@ def forget_batches(manifest):
 
 @pytest.mark.parametrize("format", ["npy", "arrow", "old arrow"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_any_range_of_documents(web, kind, format):
+def test_any_range_of_documents(site, kind, format):
     make(kind, count=60, format=format.split()[-1], shard_tokens="1M")
     if format == "old arrow":
         edit_manifest("out", forget_batches)
     expected = masked_documents("out")
-    for reader in map(reader_at, ["out", f"{web.url}/out"]):
+    for reader in map(reader_at, ["out", f"{site.url}/out"]):
         assert reader.ends().tolist() == np.cumsum([len(ids) for ids, _ in expected]).tolist()
         places = sorted({0, 1, 17, reader.documents_before[1], len(expected)})
         for first, last in itertools.combinations_with_replacement(places, 2):
@@ -68,11 +56,11 @@ def test_any_range_of_documents(web, kind, format):
 
 
 @pytest.mark.parametrize("format", ["npy", "arrow"])
-def test_a_range_fetches_little_more_than_itself(web, format):
+def test_a_range_fetches_little_more_than_itself(site, format):
     make("text", format=format, shard_tokens="1M")
-    reader, web.sent = reader_at(f"{web.url}/out"), 0
+    reader, site.sent = reader_at(f"{site.url}/out"), 0
     size = reader.documents(40, 70).ids.nbytes
-    assert size < web.sent < 1.1 * size
+    assert size < site.sent < 1.1 * size
 
 
 def test_a_local_flat_range_is_not_copied():
@@ -81,13 +69,13 @@ def test_a_local_flat_range_is_not_copied():
 
 
 @pytest.mark.parametrize("name", [*FORMATS, "chat", "datatrove-chat"])
-def test_old_outputs_open_remotely(web, name):
+def test_old_outputs_open_remotely(site, name):
     shutil.copytree(FIXTURE / name, "out")
-    assert masked_documents(f"{web.url}/out") == masked_documents("out")
-    assert documents(f"{web.url}/out") == documents("out")
+    assert masked_documents(f"{site.url}/out") == masked_documents("out")
+    assert documents(f"{site.url}/out") == documents("out")
 
 
-def test_any_fsspec_filesystem(web):
+def test_any_fsspec_filesystem(site):
     make("chat", format="arrow")
     fsspec.filesystem("memory").put("out", url := f"memory://{os.getcwd()}", recursive=True)
     assert masked_documents(url) == masked_documents("out")
@@ -97,44 +85,44 @@ def test_any_fsspec_filesystem(web):
 
 
 @pytest.mark.parametrize("lengths", [[1] * 500, [1] * 300 + [10**6] + [2] * 300, [2**n for n in range(40)], [7]])
-def test_searching_a_remote_index(web, lengths):
+def test_searching_a_remote_index(site, lengths):
     (ends := np.cumsum(lengths)).tofile("index")
-    file = ranges.RangedFile(folder_at(web.url), "index", ends.nbytes, str(lengths))
+    file = ranges.RangedFile(folder_at(site.url), "index", ends.nbytes, str(lengths))
     remote = arrays.RemoteArray(file, 0, file.size, np.int64)
     for low in {0, *(ends - 1).tolist(), *ends[:-1].tolist()}:
         expected = int((ends <= low).sum()), ends[(ends > low) & (ends <= low + 20)].tolist()
         assert remote.between(low, low + 20, int(ends[-1])) == expected
 
 
-def test_errors_and_dropped_connections_are_outlasted(web):
+def test_errors_and_dropped_connections_are_outlasted(site):
     make("chat", count=30)
     troubles = itertools.cycle([503, "drop", None, 500, None, None])
-    web.trouble = lambda *_: next(troubles)
-    assert masked_documents(f"{web.url}/out") == masked_documents("out")
+    site.trouble = lambda *_: next(troubles)
+    assert masked_documents(f"{site.url}/out") == masked_documents("out")
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda web, path: os.truncate(path, 130), "has fewer than"),
-        (lambda web, path: os.truncate(path, os.path.getsize(path) - 2), r"has \d+ bytes, not"),
-        (lambda web, path: os.utime(path, (1, 1)), "has changed"),
-        (lambda web, path: os.unlink(path), "404"),
-        (lambda web, path: setattr(web, "ranges", False), "ignores the Range header"),
-        (lambda web, path: setattr(web, "trouble", lambda *_: 503), "503"),
+        (lambda site, path: os.truncate(path, 130), "has fewer than"),
+        (lambda site, path: os.truncate(path, os.path.getsize(path) - 2), r"has \d+ bytes, not"),
+        (lambda site, path: os.utime(path, (1, 1)), "has changed"),
+        (lambda site, path: os.unlink(path), "404"),
+        (lambda site, path: setattr(site, "ranges", False), "ignores the Range header"),
+        (lambda site, path: setattr(site, "trouble", lambda *_: 503), "503"),
     ],
 )
-def test_a_failure_is_named_without_secrets(web, damage, message):
+def test_a_failure_is_named_without_secrets(site, damage, message):
     make("text", count=20)
-    corpus = pretok.open(web.url.replace("//", "//me:hunter2@") + "/out?token=hunter3")
-    assert corpus[0].tolist() == documents()[0] and web.asked[-1][1].endswith(".npy?token=hunter3")
-    damage(web, "out/train/shard-00000.npy")
+    corpus = pretok.open(site.url.replace("//", "//me:hunter2@") + "/out?token=hunter3")
+    assert corpus[0].tolist() == documents()[0] and site.asked[-1][1].endswith(".npy?token=hunter3")
+    damage(site, "out/train/shard-00000.npy")
     with pytest.raises(PretokError, match=message) as raised:
         corpus[1]
     assert "hunter" not in str(raised.value) and raised.value.__cause__ is None
 
 
-def test_verify_checks_the_list_of_record_batches(web):
+def test_verify_checks_the_list_of_record_batches(site):
     def problems():
         return list(file_problems(folder_at("out"), read_manifest(folder_at("out"))))
 

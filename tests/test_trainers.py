@@ -1,15 +1,17 @@
-"""The trainers' own readers return our documents."""
+"""The trainers' own readers return our documents, and trainers get every token."""
 
 import itertools
 import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import documents, jsonl, make_texts, run, write
+from outputs import ROW, append, make, masked_documents
 from test_tokenizers import TEXTS as REAL_TEXTS
 
 import pretok
@@ -51,7 +53,7 @@ def test_megatron(tokenizer):
         blend=([prefixes[0]], None),
         split="1,0,0",
         path_to_cache="cache",
-        tokenizer=MegatronTokenizer.from_pretrained(metadata_path={"library": "null"}, vocab_size=200_000),
+        tokenizer=MegatronTokenizer.from_pretrained(metadata_path={"library": "null-text"}, vocab_size=200_000),
         reset_position_ids=False,
         reset_attention_mask=False,
         eod_mask_loss=False,
@@ -107,7 +109,7 @@ def test_hf_tokenizers_agree_with_transformers(model):
     assert ours.eos_id == theirs.eos_token_id
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", "forkserver", "spawn"])
 def test_a_dataloader_resumes_exactly(context):
     from torch.utils.data import DataLoader
 
@@ -119,6 +121,97 @@ def test_a_dataloader_resumes_exactly(context):
     first, second = pretok.Loader("out", 16, 4), pretok.Loader("out", 16, 4)
     second.load_state_dict(first.state_dict(steps=7))
     assert take(first, 7) + take(second, 5) == [first[step].inputs.tolist() for step in range(12)]
+    assert second.state_dict(steps=5)["position"] == 12 * 4
+    for wrong in ({}, {"steps": 12}):
+        with pytest.raises(pretok.ConfigError, match="steps"):
+            second.state_dict(**wrong)
+
+
+def test_workers_notice_a_later_load():
+    from torch.utils.data import DataLoader
+
+    loader = pretok.Loader(make("best_fit"), ROW, 2, epochs=1)
+    batches = DataLoader(loader, None, num_workers=1, persistent_workers=True, multiprocessing_context="fork")
+    assert [batch.cu_seqlens.numpy().tobytes() for batch in batches] == [
+        batch.cu_seqlens.tobytes() for batch in loader
+    ]
+    loader.load_state_dict(loader.state_dict(steps=3))
+    with pytest.raises(pretok.ConfigError, match="load it before making the DataLoader"):
+        list(batches)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stateful_dataloader_resumes_exactly(workers):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    def take(steps, state=None, batch_size=4):
+        options = {"num_workers": workers, "multiprocessing_context": "fork" if workers else None}
+        batches = StatefulDataLoader(pretok.Loader("out", ROW, batch_size, epochs=2), batch_size=None, **options)
+        batches.load_state_dict(state or {})
+        return [batch.inputs.tolist() for batch in itertools.islice(batches, steps)], batches.state_dict()
+
+    make("chat")
+    first, state = take(5)
+    second, state = take(3, state)
+    assert first + second + take(None, state)[0] == take(None)[0]
+    with pytest.raises(pretok.ConfigError, match="another batch_size"):
+        take(1, state, batch_size=2)
+    append("out", "chat", 10, 1)
+    with pytest.raises(pretok.ConfigError, match="after an append"):
+        take(1, state)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "kind"),
+    [
+        ("Trainer", "concatenate"),
+        ("Trainer", "chat"),
+        ("TRL", "best_fit"),
+        ("TRL", "packed_chat"),
+        ("Loader", "text"),
+        ("Loader", "best_fit"),
+        ("Loader", "chat"),
+    ],
+)
+def test_every_token_reaches_the_model(load, recipe, kind):
+    import datasets
+    import transformers
+    import trl
+
+    corpus = pretok.open(make(kind, count=14, format="arrow", shard_tokens="1M"))
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=corpus.vocab_size, **sizes))
+    options = {"per_device_train_batch_size": 3, "num_train_epochs": 1, "save_strategy": "no", "use_cpu": True}
+    rows, arguments = datasets.load_from_disk("out")["train"], transformers.TrainingArguments(**options)
+    if recipe == "Trainer":
+        trainer = transformers.Trainer(model, arguments, transformers.DataCollatorWithFlattening(), rows)
+    elif recipe == "Loader":
+        trainer = transformers.Trainer(model, arguments, train_dataset=pretok.Loader("out", ROW).dataset())
+    else:
+        export(load(corpus.manifest.tokenizer["name"]), Path("exported"), "hf")
+        arguments = trl.SFTConfig(**options, dataset_kwargs={"skip_prepare_dataset": True})
+        tokenizer = transformers.AutoTokenizer.from_pretrained("exported")
+        tokenizer.pad_token_id = 0  # as the loader pads, and no text here has it
+        trainer = trl.SFTTrainer(model, arguments, train_dataset=rows, processing_class=tokenizer)
+    seen, compute_loss = [], trainer.compute_loss
+    trainer.compute_loss = lambda model, batch, **more: (
+        seen.append(dict(batch)) or compute_loss(model, batch, **more)
+    )
+    assert 0 < trainer.train().training_loss < 20 and trainer.state.global_step == len(seen) > 1
+
+    # Each stretch from a position of 0 is a document, a row or padding.
+    ids, labels, positions = (
+        np.concatenate([batch[name].ravel() for batch in seen]) for name in ("input_ids", "labels", "position_ids")
+    )
+    stretches = np.split(np.stack([ids, labels]), np.flatnonzero(positions == 0)[1:], axis=1)
+    real = [stretch for stretch in stretches if stretch[0].any()]
+    wanted = masked_documents("out")
+    assert Counter(np.hstack(real)[0].tolist()) == Counter(id_ for ids, _ in wanted for id_ in ids)
+    if kind in ("text", "concatenate"):
+        assert np.count_nonzero(labels != -100) == corpus.num_tokens - -(-corpus.num_tokens // ROW)
+    else:
+        found = [(ids.tolist(), (labels != -100).tolist()) for ids, labels in real]
+        assert sorted(found) == sorted((ids, [0, *mask[1:]]) for ids, mask in wanted)
 
 
 def test_the_tiny_model_resumes_exactly():
