@@ -161,6 +161,29 @@ def test_a_stateful_dataloader_resumes_exactly(workers):
         take(1, state)
 
 
+def test_workers_that_iterate_keep_their_own_states():
+    from torch.utils.data import IterableDataset, get_worker_info
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    class Stream(IterableDataset):
+        def __init__(self):
+            self.loader = pretok.Loader("out", ROW, world_size=2)
+            self.state_dict, self.load_state_dict = self.loader.state_dict, self.loader.load_state_dict
+
+        def __iter__(self):
+            self.loader.rank = get_worker_info().id
+            return iter(self.loader)
+
+    def take(steps, state):
+        batches = StatefulDataLoader(Stream(), batch_size=None, num_workers=2, multiprocessing_context="fork")
+        batches.load_state_dict(state)
+        return [batch.inputs[0].tolist() for batch in itertools.islice(batches, steps)], batches.state_dict()
+
+    make("text")
+    first, state = take(9, {})
+    assert first + take(6, state)[0] == pretok.Loader("out", ROW, 15)[0].inputs.tolist()
+
+
 @pytest.mark.parametrize(
     ("recipe", "kind"),
     [

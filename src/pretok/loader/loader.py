@@ -149,9 +149,11 @@ class Loader:
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         """The same on every rank. Under a DataLoader, pass the steps trained since the start or the last load."""
-        if steps is None and _is_called_by_torchdata():  # It counts the steps, and skips them after loading this.
+        if steps is None and not self._has_iterated and _is_called_by_torchdata():
+            # It counts the steps that it takes by index, and skips them after loading this.
             return save(self._schedule, self._start) | {"rows_per_step": self.batch_size * self.world_size}
-        fetched = max(self._tally.steps, self._iterated)
+        is_among_others = self._has_iterated and self._tally.is_inherited  # Workers that iterate are independent.
+        fetched = max(0 if is_among_others else self._tally.steps, self._iterated)
         if steps is None and fetched > self._iterated:
             raise ConfigError(
                 "batches were fetched by index, as a DataLoader does, so the loader cannot know how many were "

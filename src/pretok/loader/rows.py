@@ -1,6 +1,7 @@
 """The three ways in which some shards of a corpus become numbered rows of `seq_len` tokens."""
 
 import itertools
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
@@ -12,6 +13,9 @@ from pretok.loader.batch import Batch
 from pretok.shards.corpus import Corpus
 from pretok.shards.formats.base import Chunk
 from pretok.shards.packing import best_fit, pieces_of, window_tokens
+
+log = logging.getLogger(__name__)
+MANY_SHARDS = 1000
 
 
 class Rows(ABC):
@@ -126,6 +130,10 @@ class FittedRows(PackedRows):
 
     def __init__(self, corpus: Corpus, shards: range, seq_len: int) -> None:
         super().__init__(corpus, shards, seq_len)
+        if len(shards) > MANY_SHARDS:
+            log.warning(
+                "Reading all %d indexes of %s to pack it; `pack` it once instead.", len(shards), corpus.folder
+            )
         lengths = np.concatenate(list(corpus.lengths(shards)))
         if corpus.manifest.loss_mask and (longest := int(lengths.max())) > seq_len:
             raise ConfigError(

@@ -28,7 +28,8 @@ def restore(current: Schedule, state: Mapping[str, Any]) -> tuple[Schedule, int]
     """The schedule and the position of a state. Shards that were appended since join at that position."""
     if state.get("version") not in (1, VERSION):
         raise ConfigError(f"this pretok cannot read a loader state of version {state.get('version')}")
-    saved = next((each for each in _candidates(current, state) if each.fingerprint == state["fingerprint"]), None)
+    matching = (each for each in _candidates(current, state) if each.fingerprint == state.get("fingerprint"))
+    saved = next(matching, None)
     if saved is None or (saved.is_old and current.pack == "best_fit"):
         raise ConfigError("the state is of a loader with other data, weights, seq_len, pack, seed or shuffle")
     position, shards = operator.index(state["position"]), first_stage(current.corpora).shards

@@ -23,12 +23,16 @@ class Tally:
         return Tally, (), vars(self) if multiprocessing.context.get_spawning_popen() else None
 
     @property
+    def is_inherited(self) -> bool:
+        return self._owner != os.getpid()
+
+    @property
     def steps(self) -> int:
         """One more than the highest step that was fetched."""
         return int(max(self._slots))
 
     def note(self, step: int) -> None:
-        if self._is_retired.value and self._owner != os.getpid():
+        if self._is_retired.value and self.is_inherited:
             raise ConfigError("a state was loaded after this worker started; load it before making the DataLoader")
         self._slots[step % SLOTS] = step + 1
 
@@ -37,5 +41,5 @@ class Tally:
 
     def retire(self) -> None:
         """Stop the workers that still have the loader as it was."""
-        if self._owner == os.getpid():
+        if not self.is_inherited:
             self._is_retired.value = True
