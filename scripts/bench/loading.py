@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pretok
@@ -95,9 +96,11 @@ def read_remotely(url, seed, warm_up=50, steps=300):
 def remote(bench):
     for name, settings in OUTPUTS.items():
         bench.run(*settings)()
-        multiply(bench.scratch / "out")
-        with served(bench.scratch / "out") as url:
-            runs = [read_remotely(url, seed) for seed in range(bench.repeats)]
+        multiply(out := bench.scratch / "out")
+        each(Path.read_bytes, out.glob("train/link-00000.*"))  # into the page cache
+        # Each run has a new process, with no connections or cached pages.
+        with served(out) as url, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            runs = list(pool.map(read_remotely, itertools.repeat(url), range(bench.repeats)))
         first, rate, ratio = map(statistics.median, zip(*runs, strict=True))
         bench.note(
             f"`Loader` over HTTP, 10,000 shards, {name}",
