@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import calls, chat, growth, jobs, models, recipes, scaling
+from bench import calls, chat, growth, jobs, loading, models, recipes, scaling
 from bench.measuring import Bench
 
 SECTIONS = {
@@ -32,6 +32,8 @@ SECTIONS = {
     "batches": calls.batches,
     "strings": calls.strings,
     "reading": calls.reading,
+    "loader": loading.local,
+    "remote-loader": loading.remote,
     "tools": jobs.tools,
     "start": jobs.start_up,
     "growth": growth.growth,

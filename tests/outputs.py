@@ -19,14 +19,16 @@ KINDS = {
 }
 
 
+def source_for(kind, path, count, seed):
+    if "chat" not in kind:
+        return write(path, jsonl(make_texts(count, seed, words=90)))
+    texts = make_texts(2 * count, seed, words=random.Random(seed).randint(15, 20))
+    chats = [[user(question), answer(reply)] for question, reply in zip(texts[::2], texts[1::2], strict=True)]
+    return {"path": write(path, jsonl(chats, "messages")), "field": "messages"}
+
+
 def make(kind, folder="out", count=150, seed=0, **config):
-    if "chat" in kind:
-        texts = make_texts(2 * count, seed, words=random.Random(seed).randint(15, 20))
-        chats = [[user(question), answer(reply)] for question, reply in zip(texts[::2], texts[1::2], strict=True)]
-        source = {"path": write(f"{folder}.jsonl", jsonl(chats, "messages")), "field": "messages"}
-    else:
-        source = write(f"{folder}.jsonl", jsonl(make_texts(count, seed, words=90)))
-    run(source, folder, **{"shard_tokens": 3000} | KINDS[kind] | config)
+    run(source_for(kind, f"{folder}.jsonl", count, seed), folder, **{"shard_tokens": 3000} | KINDS[kind] | config)
     return folder
 
 
@@ -42,19 +44,6 @@ def edit_manifest(folder, change):
 
 
 def append(folder, kind, count, seed, **config):
-    """Add shards to an output's train split, as --append does."""
-    more = make(kind, f"{folder}-more-{seed}", count, seed, **config)
-
-    def add(manifest):
-        split = manifest["splits"]["train"]
-        manifest["appends"].append({"shards": {"train": len(split["shards"])}, "text_digest": ""})
-        for shard in json.loads(Path(more, "manifest.json").read_bytes())["splits"]["train"]["shards"]:
-            for file in (shard, *shard["sidecars"]):
-                path = f"train/shard-{len(split['shards']):05d}{Path(file['path']).suffix}"
-                Path(more, file["path"]).rename(Path(folder, path))
-                file["path"] = path
-            split["shards"].append(shard)
-            split["documents"] += shard["documents"]
-            split["tokens"] += shard["tokens"]
-
-    edit_manifest(folder, add)
+    sources = [each["source"] for each in json.loads(Path(folder, "manifest.json").read_bytes())["inputs"]]
+    sources.append(source_for(kind, f"{folder}-more-{seed}.jsonl", count, seed))
+    run(sources, folder, append=True, **{"shard_tokens": 3000} | KINDS[kind] | config)

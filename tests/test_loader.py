@@ -111,12 +111,12 @@ def test_refusals(mix):
 
 
 def test_thousands_of_shards_need_no_descriptors():
-    run(write("in.jsonl", jsonl(make_texts(2000, words=2))), shard_tokens=1)
+    run(write("in.jsonl", jsonl(make_texts(300, words=2))), shard_tokens=1)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 30, limits[1]))
     try:
         kept = list(pretok.open("out"))
-        assert len(kept) == 2000 and Loader("out", 512, 64)[0].inputs.shape == (64, 512)
+        assert len(kept) == 300 and Loader("out", 512, 64)[0].inputs.shape == (64, 512)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 

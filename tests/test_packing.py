@@ -47,6 +47,10 @@ def test_best_fit_is_the_obvious_loop(lengths):
     assert dict(enumerate(packing.best_fit(np.array(lengths, int), 20))) == expected
 
 
+def test_windows_stay_as_they_are_for_the_loaders_saved_states():
+    assert list(map(packing.window_tokens, (1000, 4096, 32768))) == [4_194_000, 1 << 22, 1 << 23]
+
+
 @pytest.mark.parametrize("length", [1024, 4096, 32768])
 def test_rows_of_web_like_documents_are_over_99_percent_full(length):
     lengths = np.random.default_rng(0).lognormal(np.log(500), 1.1, 20_000).astype(int) + 1

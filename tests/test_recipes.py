@@ -48,6 +48,8 @@ def test_a_whole_recipe():
         assert record["score"]
     for text, found in described(source="code"):
         assert (text.split()[0], found["file"]) == (f"3.{found['row'] - 1}", "code.jsonl")
+    loader = pretok.Loader("out", 16, split="validation", source="books", shuffle=False)
+    assert sum(batch.loss_mask.sum() for batch in loader) == manifest["sources"][1]["validation_tokens"] - 1
     books = Counter(text for text, _ in described(source="books"))
     assert set(books.values()) == {2, 3} and 2 < manifest["sources"][1]["epochs"] < 3
     assert all(text.startswith("Book ") for text in books)

@@ -19,8 +19,7 @@ from pretok.loader.sampling import Mixture
 from pretok.loader.schedule import Place, Schedule, Steps, first_stage
 from pretok.loader.state import restore, save
 from pretok.loader.tally import Tally
-from pretok.shards.corpus import Corpus
-from pretok.shards.opening import open_shards
+from pretok.shards.opening import is_only, open_shards
 
 # The variables of torchrun, Open MPI and srun. SLURM_NTASKS is not used: a batch script has it without srun.
 LAUNCHERS = [
@@ -52,6 +51,7 @@ class Loader:
         *,
         epochs: int | None = None,
         pack: str | None = None,
+        source: str | None = None,
     ) -> None:
         folders, weights = _folders_and_weights(data)
         launched = next(
@@ -68,7 +68,9 @@ class Loader:
         if not shuffle and len(weights) > 1:
             raise ConfigError("an unshuffled pass takes no weights; give the folders as a list")
         self.shuffle, self.epochs = shuffle, epochs or (None if shuffle else 1)
-        self.corpora = [open_shards(folder, split, None) for folder in folders]
+        self.corpora = [open_shards(folder, split, source) for folder in folders]
+        if source is not None and not all(is_only(corpus, source) for corpus in self.corpora):
+            raise ConfigError(f"source: {source} has no {split} shards of its own; in a mix, only validation has")
         self._folders = dict(zip(self.corpora, folders, strict=True))
         self._threads = min(filter(None, (connections(corpus.folder) for corpus in self.corpora)), default=0)
         key, stages = self.seed if shuffle else None, (first_stage(self.corpora),)
@@ -83,7 +85,7 @@ class Loader:
                     f"{corpus.folder} has {corpus.num_tokens} {corpus.split} tokens, "
                     f"too few for seq_len {self.seq_len}"
                 )
-            if _vocabulary(corpus) != _vocabulary(self.corpora[0]):
+            if corpus.manifest.vocabulary != self.corpora[0].manifest.vocabulary:
                 raise ConfigError(
                     f"{self.corpora[0].folder} and {corpus.folder} were made with different tokenizers"
                 )
@@ -150,9 +152,11 @@ class Loader:
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         """The same on every rank. Under a DataLoader, pass the steps trained since the start or the last load."""
-        if steps is None and _is_called_by_torchdata():  # It counts the steps, and skips them after loading this.
+        if steps is None and not self._has_iterated and _is_called_by_torchdata():
+            # It counts the steps that it takes by index, and skips them after loading this.
             return save(self._schedule, self._start) | {"rows_per_step": self.batch_size * self.world_size}
-        fetched = max(self._tally.steps, self._iterated)
+        is_among_others = self._has_iterated and self._tally.is_inherited  # Workers that iterate are independent.
+        fetched = max(0 if is_among_others else self._tally.steps, self._iterated)
         if steps is None and fetched > self._iterated:
             raise ConfigError(
                 "batches were fetched by index, as a DataLoader does, so the loader cannot know how many were "
@@ -191,10 +195,6 @@ def _folders_and_weights(data: Data) -> tuple[list[FolderName], list[float]]:
     if not isinstance(data, Sequence) or not data or not all(isinstance(each, str | os.PathLike) for each in data):
         raise ConfigError("data must be a folder, a list of folders, or a dict of folders and weights")
     return list(data), [1]
-
-
-def _vocabulary(corpus: Corpus) -> list[Any]:
-    return [corpus.manifest.tokenizer[key] for key in ("vocabulary_sha256", "pattern", "special_tokens")]
 
 
 def _is_called_by_torchdata() -> bool:

@@ -20,8 +20,12 @@ from pretok.shards.manifest import Split, read_manifest
 def open(folder: str | os.PathLike[str], split: str = "train", source: str | None = None) -> Corpus | Selection:
     """Open one split of a finished output, which may be behind a URL. `source` is a source's label."""
     corpus = open_shards(folder, split, source)
-    is_whole = _is_all(corpus, source) or all(shard.source for shard in corpus.shards)
-    return corpus if is_whole else Selection(corpus, _documents_of(corpus, str(source)))
+    return corpus if is_only(corpus, source) else Selection(corpus, _documents_of(corpus, str(source)))
+
+
+def is_only(corpus: Corpus, source: str | None) -> bool:
+    """Whether the shards that `open_shards` gave hold no other source."""
+    return _is_all(corpus, source) or all(shard.source for shard in corpus.shards)
 
 
 def open_shards(folder: str | os.PathLike[str], split: str, source: str | None) -> Corpus:
