@@ -2,14 +2,15 @@
 
 import itertools
 import json
+import os
 import shutil
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import documents
-from outputs import KINDS, ROW, append, edit_manifest, make, masked_documents
+from helpers import documents, write
+from outputs import KINDS, ROW, append, make, masked_documents
 
 import pretok
 from pretok import ConfigError, Loader
@@ -142,6 +143,14 @@ def test_an_append_to_one_of_several(data):
     assert sorted(row for row in rows if row not in a) == sorted(b) and all(row in rows for row in a)
 
 
+def test_an_append_to_a_folder_that_a_mix_is_repeating():
+    make("best_fit", "a", 90), make("best_fit", "b", 6, seed=1)
+    rows, state = train({"a": 4, "b": 1}, 1, 4, steps=10, epochs=1)
+    append("b", "best_fit", 40, 2)
+    rows += train({"a": 4, "b": 1}, 1, 4, state, epochs=1)[0]
+    assert all(row in rows for row in train("b", 1, 1, epochs=1)[0])
+
+
 @pytest.mark.parametrize("old", json.loads((FIXTURE / "loader-states.json").read_bytes()))
 def test_states_of_version_1_keep_their_order(old):
     state = old["state"]
@@ -155,8 +164,10 @@ def test_states_of_version_1_keep_their_order(old):
 
 def test_a_state_of_version_1_after_an_append():
     shutil.copytree(FIXTURE / "npy", "out")
-    edit_manifest("out", lambda manifest: manifest.update(appends=[]))
-    append("out", "text", 3, 1)
+    os.utime(
+        write("in.jsonl", bytes(468)), ns=(0, 1798913402745522162)
+    )  # An old file that seems the same is not read.
+    append("out", "text", 3, 1, shard_tokens=32)
     state = json.loads((FIXTURE / "loader-states.json").read_bytes())[-1]["state"]
     rows, _ = train("out", 1, 1, json.dumps(state), seq_len=5, shuffle=False)
     found = [target for _, targets, _, mask in rows for target in itertools.compress(targets, mask)]

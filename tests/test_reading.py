@@ -145,3 +145,11 @@ def test_the_cache_is_bounded_and_keeps_no_failure():
     with pytest.raises(ZeroDivisionError):
         memo.get(4, lambda: 1 / 0)
     assert memo.get(4, lambda: b"again") == b"again"
+
+
+def test_a_failed_request_logs_no_header(site, monkeypatch, caplog):
+    monkeypatch.setitem(fsspec.config.conf, "http", {"headers": {"Authorization": "Bearer secret"}})
+    answers = iter([503])
+    make("text")
+    site.trouble = lambda *_: next(answers, None)
+    assert len(pretok.open(f"{site.url}/out")) == 150 and "secret" not in caplog.text

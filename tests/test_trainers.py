@@ -127,6 +127,27 @@ def test_a_dataloader_resumes_exactly(context):
             second.state_dict(**wrong)
 
 
+def test_a_dataloader_neither_skips_nor_replays_in_silence():
+    from torch.utils.data import DataLoader
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    loader = pretok.Loader(make("text"), ROW, 2, epochs=1)
+    with pytest.raises(pretok.ConfigError, match="batch_size=None"):
+        next(iter(DataLoader(loader, 8)))
+    next(iter(loader))
+    batches = StatefulDataLoader(loader, batch_size=None)
+    list(itertools.islice(batches, 5))
+    resumed = StatefulDataLoader(fresh := pretok.Loader("out", ROW, 2, epochs=1), batch_size=None)
+    resumed.load_state_dict(batches.state_dict())
+    assert next(iter(resumed)).inputs.tolist() == loader[5].inputs.tolist()
+    with pytest.raises(pretok.ConfigError, match="resumed at step 5"):
+        fresh.state_dict(steps=1)
+    loader.load_state_dict(fresh.state_dict(steps=6))
+    assert len(list(DataLoader(loader, None))) == len(fresh) - 6
+    with pytest.raises(pretok.ConfigError, match="a second pass"):
+        list(DataLoader(loader, None))
+
+
 def test_workers_notice_a_later_load():
     from torch.utils.data import DataLoader
 

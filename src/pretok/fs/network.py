@@ -34,7 +34,8 @@ def client_options(url: str) -> dict[str, Any]:
 
     # Left alone, aiohttp ends any request after 300 s, and ignores the proxy variables.
     ours = {"timeout": aiohttp.ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE), "trust_env": True}
-    return {"client_kwargs": ours | fsspec.config.conf.get(url.partition(":")[0], {}).get("client_kwargs", {})}
+    theirs = fsspec.config.conf.get(url.partition(":")[0], {}).get("client_kwargs", {})
+    return {"client_kwargs": ours | theirs, "retries": 0}  # fsspec's own retries would log the request's headers.
 
 
 def limit_hub_timeout() -> None:

@@ -27,6 +27,7 @@ LAUNCHERS = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ]
+TORCHDATA = "torchdata.stateful_dataloader"
 FolderName = str | os.PathLike[str]
 Data = FolderName | Sequence[FolderName] | Mapping[FolderName, float]
 
@@ -83,7 +84,7 @@ class Loader:
             if corpus.num_tokens <= (self.seq_len if kind is Windows and not self.epochs else 1):
                 raise ConfigError(
                     f"{corpus.folder} has {corpus.num_tokens} {corpus.split} tokens, "
-                    f"too few for seq_len {self.seq_len}"
+                    f"too few for seq_len {self.seq_len}; with epochs=1, a short row is padded"
                 )
             if corpus.manifest.vocabulary != self.corpora[0].manifest.vocabulary:
                 raise ConfigError(
@@ -94,6 +95,7 @@ class Loader:
         """Make this position that of step 0."""
         self._schedule, self._start, self._fetcher = schedule, position, Fetcher(self.seq_len, self._threads)
         self._iterated, self._has_iterated = 0, False
+        self._iterating = self._indexing = 0  # the process that last fetched in each way
         vars(self).pop("_steps", None)
 
     @functools.cached_property
@@ -116,13 +118,34 @@ class Loader:
             self._go_to(self._schedule if first == self._schedule else first, 0)
         self._has_iterated = True
         while self._iterated < len(self):
-            self._tally.clear()
-            batch = self[self._iterated]
+            if not self._tally.is_inherited:
+                self._tally.clear()
+            batch, self._iterating = self._fetch(self._iterated), os.getpid()
             self._iterated += 1
             yield batch
 
     def __getitem__(self, step: int) -> Batch:
         """This rank's batch for a step. Steps count from the start, or from the state that was last loaded."""
+        is_again = self._start and step == 0 and self._tally.has_first and self._tally.steps >= len(self)
+        if is_again and _is_called_by("torch.utils.data"):
+            raise ConfigError(
+                "a second pass over a resumed loader would give only what followed the resume; "
+                "set epochs=... on the Loader, and loop over the DataLoader once"
+            )
+        if self._indexing != (process := os.getpid()) and _is_called_by(TORCHDATA):
+            self._tally.note_resume(step)
+        self._iterating, self._indexing = 0, process
+        return self._fetch(step)
+
+    def __getitems__(self, steps: list[int]) -> list[Batch]:
+        """A DataLoader calls this when it makes batches of its own."""
+        if len(steps) > 1:
+            raise ConfigError(
+                "a Loader gives whole batches; set its batch_size, and give the DataLoader batch_size=None"
+            )
+        return [self[step] for step in steps]
+
+    def _fetch(self, step: int) -> Batch:
         batch = self._fetcher.step(step := self._checked(step), len(self), self._places, self.batch_size)
         self._tally.note(step)
         return batch
@@ -152,7 +175,7 @@ class Loader:
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         """The same on every rank. Under a DataLoader, pass the steps trained since the start or the last load."""
-        if steps is None and not self._has_iterated and _is_called_by_torchdata():
+        if steps is None and self._iterating != os.getpid() and _is_called_by(TORCHDATA):
             # It counts the steps that it takes by index, and skips them after loading this.
             return save(self._schedule, self._start) | {"rows_per_step": self.batch_size * self.world_size}
         is_among_others = self._has_iterated and self._tally.is_inherited  # Workers that iterate are independent.
@@ -168,6 +191,12 @@ class Loader:
                 f"steps is {steps}, but {fetched} batches have been fetched since the start or the last load. "
                 "Steps count from there, so after a resume, subtract the step that you resumed at"
             )
+        if steps and steps > len(self):
+            raise ConfigError(f"steps is {steps}, but the loader has only {len(self)}; for more, set its epochs")
+        if steps < self._tally.resumed_at:
+            raise ConfigError(
+                f"steps is {steps}, but a StatefulDataLoader resumed at step {self._tally.resumed_at}; count those too"
+            )
         return save(self._schedule, self._steps[steps].start if steps else self._start)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -180,6 +209,10 @@ class Loader:
             raise ConfigError(
                 "a StatefulDataLoader cannot resume with another batch_size x world_size, or after an append. "
                 "For that, save loader.state_dict(steps=...), and load it into the loader itself"
+            )
+        elif self.epochs and position != self._start:
+            raise ConfigError(
+                "the StatefulDataLoader began after a state was loaded into the loader; load that one first"
             )
         self._go_to(schedule, position)
 
@@ -197,7 +230,7 @@ def _folders_and_weights(data: Data) -> tuple[list[FolderName], list[float]]:
     return list(data), [1]
 
 
-def _is_called_by_torchdata() -> bool:
-    """Its StatefulDataLoader calls a dataset's `state_dict()` just as a user would, but needs another answer."""
+def _is_called_by(package: str) -> bool:
+    """A DataLoader calls a dataset's methods just as a user would, but may need another answer."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    return any(module.startswith("torchdata.stateful_dataloader") for module in modules)
+    return any(module.startswith(package) for module in modules)

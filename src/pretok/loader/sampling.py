@@ -1,6 +1,7 @@
 """Shuffling and mixing as functions of an index, so that any position is reached in constant time."""
 
 import functools
+import sys
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -42,6 +43,7 @@ class Order:
         """Each epoch shuffles the first `shuffled` rows, and ends with the rest. Without a key it shuffles none."""
         self.size, self._key = size, key
         self._epoch = self._origin = 0  # the epoch in which the source last grew, and the rows before that epoch
+        self._over = 0  # the epochs of the whole mix that were over then
         self._spans = self._later_spans = [(0, shuffled)]  # what is shuffled in that epoch, and in later ones
 
     def __getitem__(self, taken: int) -> int:
@@ -52,16 +54,19 @@ class Order:
                     index = first + permute(index - first, last - first, (*self._key, self._epoch + later))
         return index
 
-    def grow(self, taken: int, size: int) -> None:
+    def grow(self, taken: int, size: int, over: int = sys.maxsize) -> None:
         """Shuffle new rows in among those that the epoch has left. An epoch that has just ended gets them too."""
         later = max(taken - self._origin - 1, 0) // self.size
         self._epoch, self._origin = self._epoch + later, self._origin + later * self.size
         self._spans = [(taken - self._origin, size), *(self._later_spans if later else self._spans)]
-        self._later_spans, self.size = [(0, size)], size
+        self._later_spans, self.size, self._over = [(0, size)], size, min(over, self._epoch)
 
     def end(self, epochs: int) -> int:
-        """How many rows have been taken when so many epochs are over. 0 if that was before the source grew."""
-        return self._origin + (epochs - self._epoch) * self.size if epochs > self._epoch else 0
+        """How many rows have been taken when so many epochs are over. 0 if that was before the source grew.
+
+        A source that was repeating in a mix when it grew has still to give its new rows in that epoch of the mix.
+        """
+        return self._origin + (epochs - self._over) * self.size if epochs > self._over else 0
 
 
 class Mixture:

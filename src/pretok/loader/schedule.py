@@ -32,10 +32,10 @@ class Source:
         shuffled = self._before[-2] + (parts[-1].full if isinstance(parts[-1], Windows) else parts[-1].size)
         self.order = Order(self._before[-1], shuffled, key)
 
-    def grow(self, taken: int, part: Rows) -> None:
+    def grow(self, taken: int, part: Rows, over: int) -> None:
         self._parts.append(part)
         self._before.append(self._before[-1] + part.size)
-        self.order.grow(taken, self._before[-1])
+        self.order.grow(taken, self._before[-1], over)
 
     def __getitem__(self, taken: int) -> Place:
         index = self.order[taken]
@@ -68,10 +68,12 @@ class Schedule:
             for number, group in enumerate([parts] if is_pooled else [[part] for part in parts])
         ]
         for before, stage in itertools.pairwise(self.stages):
+            over = next(n for n in itertools.count() if self._end(sources, n + 1) >= stage.position)
             for number, added in enumerate(map(range, before.shards, stage.shards)):
                 if added:
                     source = 0 if is_pooled else number
-                    sources[source].grow(self.mixture.taken(source, stage.position), self._rows(number, added))
+                    taken = self.mixture.taken(source, stage.position)
+                    sources[source].grow(taken, self._rows(number, added), over)
         return sources
 
     def _rows(self, corpus: int, shards: range) -> Rows:
@@ -86,9 +88,10 @@ class Schedule:
 
     def end(self, epochs: int) -> int:
         """The position at which every source has been through so many epochs."""
-        return max(
-            self.mixture.reach(number, source.order.end(epochs)) for number, source in enumerate(self.sources)
-        )
+        return self._end(self.sources, epochs)
+
+    def _end(self, sources: list[Source], epochs: int) -> int:
+        return max(self.mixture.reach(number, source.order.end(epochs)) for number, source in enumerate(sources))
 
     @property
     def epoch_rows(self) -> int:

@@ -28,6 +28,8 @@ def restore(current: Schedule, state: Mapping[str, Any]) -> tuple[Schedule, int]
     """The schedule and the position of a state. Shards that were appended since join at that position."""
     if state.get("version") not in (1, VERSION):
         raise ConfigError(f"this pretok cannot read a loader state of version {state.get('version')}")
+    if state["version"] == VERSION and (missing := {"position", "stages", "pads", "is_old"} - state.keys()):
+        raise ConfigError(f"the loader's state is incomplete: it lacks {min(missing)!r}")
     matching = (each for each in _candidates(current, state) if each.fingerprint == state.get("fingerprint"))
     saved = next(matching, None)
     if saved is None or (saved.is_old and current.pack == "best_fit"):

@@ -17,6 +17,7 @@ class Tally:
     def __init__(self) -> None:
         self._owner = os.getpid()
         self._slots: Any = multiprocessing.sharedctypes.RawArray(ctypes.c_int64, SLOTS)
+        self._lowest: Any = multiprocessing.sharedctypes.RawValue(ctypes.c_int64, -1)
         self._is_retired: Any = multiprocessing.sharedctypes.RawValue(ctypes.c_bool)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -30,6 +31,20 @@ class Tally:
     def steps(self) -> int:
         """One more than the highest step that was fetched."""
         return int(max(self._slots))
+
+    @property
+    def has_first(self) -> bool:
+        return bool(self._slots[0])
+
+    @property
+    def resumed_at(self) -> int:
+        """The step at which a StatefulDataLoader began."""
+        return max(int(self._lowest.value), 0)
+
+    def note_resume(self, step: int) -> None:
+        """Each of its workers tells its first step."""
+        if not 0 <= self._lowest.value <= step:
+            self._lowest.value = step
 
     def note(self, step: int) -> None:
         if self._is_retired.value and self.is_inherited:
