@@ -195,7 +195,7 @@ class Loader:
             raise ConfigError(f"steps is {steps}, but the loader has only {len(self)}; for more, set its epochs")
         if steps < self._tally.resumed_at:
             raise ConfigError(
-                f"steps is {steps}, but a StatefulDataLoader resumed at step {self._tally.resumed_at}; count those too"
+                f"steps is {steps}, but a StatefulDataLoader resumed at step {self._tally.resumed_at}; add that"
             )
         return save(self._schedule, self._steps[steps].start if steps else self._start)
 

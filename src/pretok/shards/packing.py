@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -25,9 +26,10 @@ def best_fit(lengths: NDArray[Any], length: int) -> Offsets:
     No document may be empty, or longer than a row. This is best-fit decreasing, as in Ding and others,
     "Fewer Truncations Improve Language Modeling" (2024).
     """
-    sizes, counts = np.unique(lengths, return_counts=True)
+    sizes, counts = np.unique(lengths[lengths < length], return_counts=True)
+    opened = len(lengths) - int(counts.sum())  # Those that fill a row come first.
     unfilled: list[int] = []  # sorted; each is a row's room in the high bits, and its number in the low 32
-    rows, placed, opened = [], [], 0
+    rows, placed = list(range(opened)), [1] * opened
     for size, count in zip(sizes[::-1].tolist(), counts[::-1].tolist(), strict=True):
         while count:
             if (at := bisect.bisect_left(unfilled, size << 32)) < len(unfilled):
@@ -59,17 +61,25 @@ def cut_long(documents: Documents, length: int) -> Documents:
     return documents.cut(documents.offsets[parents] + numbers * length)
 
 
-def _cut_at_rows(batches: Iterable[Documents], length: int) -> Iterator[Documents]:
+def _concatenated(batches: Iterable[Documents], length: int) -> Iterator[Documents]:
+    """Cut at the end of each row."""
     done = 0
-    for batch in batches:
-        yield batch.cut(np.union1d(batch.offsets[:-1], np.arange(-done % length, len(batch.ids), length)))
+    for batch, following in itertools.pairwise(itertools.chain(batches, [None])):
+        assert batch
+        pieces = batch.cut(np.union1d(batch.offsets[:-1], np.arange(-done % length, len(batch.ids), length)))
+        ends_row = (done + pieces.offsets[1:]) % length == 0
+        ends_row[-1] |= following is None
+        yield dataclasses.replace(pieces, per_document={ENDS_ROW: ends_row})
         done += len(batch.ids)
 
 
 def pack(batches: Iterable[Documents], length: int, method: str, seed: object) -> Iterator[Documents]:
     """The documents row by row, with the column ENDS_ROW. The rows are shuffled, unless `seed` is None."""
     is_best_fit = method == "best_fit"
-    cut = (cut_long(batch, length) for batch in batches) if is_best_fit else _cut_at_rows(batches, length)
+    cut = (cut_long(batch, length) for batch in batches) if is_best_fit else _concatenated(batches, length)
+    if not is_best_fit and seed is None:
+        yield from cut
+        return
     for number, window in enumerate(rebatch(cut, window_tokens(length))):
         rows = best_fit(window.lengths, length) if is_best_fit else window.offsets[:-1] // length
         if seed is None:  # Rows go in the order of their first documents.
@@ -82,4 +92,4 @@ def pack(batches: Iterable[Documents], length: int, method: str, seed: object) -
         ends_row = np.empty(len(order), np.bool_)
         ends_row[order] = np.append(np.diff(rows[order]) != 0, True)
         window = dataclasses.replace(window, per_document={ENDS_ROW: ends_row})
-        yield from window.take_in_steps(order) if is_best_fit or seed is not None else [window]
+        yield from window.take_in_steps(order)

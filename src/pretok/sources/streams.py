@@ -15,6 +15,7 @@ from pretok.sources.stamps import check_unchanged
 BATCH_BYTES = files.BATCH_BYTES  # in a block
 REMOTE_READ = 8 << 20
 COMPRESSED_READ = 384 << 10
+PROBE_BYTES = 8 << 10  # read at first, to find where a record starts
 
 
 @contextlib.contextmanager
@@ -24,7 +25,7 @@ def open_file(file: File, seekable: bool = True) -> Iterator[Any]:
         with open_remote(file, seekable) as remote:
             yield remote
         return
-    with open(file.url, "rb") as opened:
+    with open(file.url, "rb", buffering=PROBE_BYTES) as opened:
         yield opened
         status = os.fstat(opened.fileno())
         check_unchanged(file, status.st_size, local_stamp(status))
@@ -65,7 +66,7 @@ class TextStream:
     def _next_record(self, opened: Any, offset: int) -> int:
         """Where the first record after a byte starts. The extents on both sides of the byte agree on it."""
         assert self.boundary
-        size = first = 1 << (16 if self.extent.file.is_remote else 13)
+        size = first = PROBE_BYTES * (8 if self.extent.file.is_remote else 1)
         while offset + size // 4 < self.extent.file.size or size == first:
             opened.seek(offset)
             if end := self.boundary(opened.read(size)):
