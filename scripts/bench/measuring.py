@@ -1,6 +1,7 @@
 """Timing contenders in turn, and the table that the timings go in."""
 
 import contextlib
+import os
 import random
 import shutil
 import statistics
@@ -57,6 +58,7 @@ class Bench:
         def measure():
             if output:
                 shutil.rmtree(output, ignore_errors=True)
+            os.sync()  # What the last contender left to the disk is not this one's time.
             start = time.perf_counter()
             subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL, **options)
             return time.perf_counter() - start

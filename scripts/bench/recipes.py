@@ -84,26 +84,20 @@ def merging(bench):
     parts, new = [bench.scratch / path.stem for path in bench.corpus], bench.scratch / "new"
     for path in bench.corpus:
         bench.run(f"input={path}", output=path.stem)()
-    names = " ".join(map(str, parts))
-    contenders = {
-        "copy": bench.process(
-            "sh", "-c", f"mkdir {new} && cp -r {names} {new} && sync {new}/*/train/*", output=new
-        ),
-        "merge": bench.process(
-            PRETOK,
-            "run",
-            "-q",
-            f"input=[{names.replace(' ', ', ')}]",
-            f"output={new}",
-            f"workers={bench.workers}",
-            output=new,
-        ),
-    }
-    seconds, size = (
-        bench.medians(contenders),
-        sum(path.stat().st_size for part in parts for path in part.glob("*/*")),
-    )
-    bench.report(f"merging {len(parts)} outputs", seconds["merge"], "`cp` and `sync`", seconds["copy"], size)
+    for times in (1, 4):
+        copies = "".join(f"cp -r {part} {new}/{number} && " for number, part in enumerate(parts * times))
+        listed = f"input=[{', '.join(map(str, parts * times))}]"
+        contenders = {
+            "copy": bench.process("sh", "-c", f"mkdir {new} && {copies} sync {new}/*/train/*", output=new),
+            "merge": bench.process(
+                PRETOK, "run", "-q", listed, f"output={new}", f"workers={bench.workers}", output=new
+            ),
+        }
+        seconds = bench.medians(contenders)
+        size = times * sum(path.stat().st_size for part in parts for path in part.glob("*/*"))
+        bench.report(
+            f"merging {size / 1e9:.1f} GB of outputs", seconds["merge"], "`cp` and `sync`", seconds["copy"], size
+        )
     for folder in (*parts, new):
         shutil.rmtree(folder)
 

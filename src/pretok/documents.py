@@ -158,7 +158,7 @@ def holds_text(kind: pa.DataType) -> bool:
     return kind in strings or kind in binaries or bool(pa.types.is_fixed_size_binary(kind))
 
 
-def _joined(batches: list[Columns]) -> Columns:
+def joined_columns(batches: list[Columns]) -> Columns:
     """Fails if a batch lacks a column that another has."""
     names = {name: None for columns in batches for name in columns}
     return {name: np.concatenate([columns[name] for columns in batches]) for name in names}
@@ -191,8 +191,8 @@ class Documents:
         return cls(
             np.concatenate([part.ids for part in parts]),
             offsets_of(np.concatenate([part.lengths for part in parts])),
-            _joined([part.per_token for part in parts]),
-            _joined([part.per_document for part in parts]),
+            joined_columns([part.per_token for part in parts]),
+            joined_columns([part.per_document for part in parts]),
             None if parts[0].metadata is None else tables.join([part.metadata for part in parts]),
         )
 
@@ -224,11 +224,6 @@ class Documents:
     def take(self, indices: NDArray[Any]) -> Documents:
         lengths = self.offsets[indices + 1] - self.offsets[indices]
         return self._select(offsets_of(lengths), lambda values: take(values, self.offsets, indices), indices)
-
-    def take_in_steps(self, indices: NDArray[Any]) -> Iterator[Documents]:
-        """Like `take`, in batches that stay in the processor's cache."""
-        offsets = offsets_of(self.offsets[indices + 1] - self.offsets[indices])
-        return (self.take(indices[first:last]) for first, last in steps(offsets, 1 << 18))
 
     def between(self, starts: Offsets, stops: Offsets) -> Documents:
         """Trim document i to ids[starts[i]:stops[i]]. Both count from the start of the batch."""
@@ -262,8 +257,8 @@ class Documents:
         return pa.LargeListArray.from_arrays(to_arrow(self.offsets), to_arrow(self.ids))
 
 
-def rebatch(batches: Iterable[Documents], tokens: int) -> Iterator[Documents]:
-    """Regroup documents, wherever the given batches end. Each batch ends with the document or row that fills it."""
+def regroup(batches: Iterable[Documents], tokens: int) -> Iterator[list[Documents]]:
+    """Regroup documents, wherever the given batches end. Each group ends with the document or row that fills it."""
     pending: list[Documents] = []
     room = tokens
     for batch in batches:
@@ -271,10 +266,10 @@ def rebatch(batches: Iterable[Documents], tokens: int) -> Iterator[Documents]:
         ends = ends[batch.per_document[ENDS_ROW]] if ENDS_ROW in batch.per_document else ends
         first, offsets = 0, batch.offsets[ends]
         while (at := int(offsets.searchsorted(batch.offsets[first] + room))) < len(ends):
-            yield Documents.join([*pending, batch[first : ends[at]]])
+            yield [*pending, batch[first : ends[at]]]
             pending, room, first = [], tokens, int(ends[at])
         if first < len(batch):
             pending.append(batch[first:])
             room -= len(pending[-1].ids)
     if pending:
-        yield Documents.join(pending)
+        yield pending

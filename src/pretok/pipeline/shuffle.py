@@ -26,6 +26,7 @@ from pretok.pipeline.work.blocks import Block, BlockWriter, Schema
 from pretok.pipeline.work.folder import Work
 from pretok.pipeline.work.pieces import SHUFFLE_KEY, Bucket, Piece
 from pretok.pipeline.writing.borders import Grouper
+from pretok.reordering import Pool
 from pretok.shards.packing import cut_long, pieces_of
 
 RUN_BYTES = 64 << 20
@@ -89,17 +90,20 @@ def deal(job: Job, name: str, order: Deal) -> Run:
     run = whole_run(job, name)
     if run and (run.first, run.documents, len(run.buckets)) == (order.first, order.documents, 1 << order.bits):
         return run
-    documents = Documents.join(batch for piece in order.pieces for batch in piece.batches(work))
+    batches = [batch for piece in order.pieces for batch in piece.batches(work)]
     if order.first is not None:
-        documents = _with_keys(job, documents, order.first)
-    keys, schema = documents.per_document[SHUFFLE_KEY], Schema.of(documents)
+        places = itertools.accumulate(map(len, batches), initial=order.first)
+        batches = [_with_keys(job, batch, place) for batch, place in zip(batches, places, strict=False)]
+    pool, schema = Pool(batches), Schema.of(batches[0])
+    del batches
+    keys = pool.per_document[SHUFFLE_KEY]
     buckets = (keys << np.uint64(order.used_bits) >> np.uint64(64 - order.bits)).astype(np.uint8)
     ends = np.bincount(buckets, minlength=1 << order.bits).cumsum()
     blocks = []
     with work.create(names.run_file(name), durable) as sink:
         for members in np.split(buckets.argsort(kind="stable"), ends[:-1]):
             writer = BlockWriter(sink, names.run_file(name), schema)
-            for batch in documents.take_in_steps(members):
+            for batch in pool.take(members):
                 writer.add(batch)
             blocks.append(writer.finish())
     run = Run(

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pretok.documents import ENDS_ROW, Documents, Offsets, offsets_of, rebatch
+from pretok.documents import ENDS_ROW, Documents, Offsets, offsets_of, regroup
 from pretok.ordering import shuffle_keys
+from pretok.reordering import Pool
 
 # Documents are packed a window at a time. Each window leaves about half a row empty.
 WINDOW_TOKENS, FEWEST_WINDOW_ROWS = 1 << 22, 256
@@ -80,16 +81,16 @@ def pack(batches: Iterable[Documents], length: int, method: str, seed: object) -
     if not is_best_fit and seed is None:
         yield from cut
         return
-    for number, window in enumerate(rebatch(cut, window_tokens(length))):
-        rows = best_fit(window.lengths, length) if is_best_fit else window.offsets[:-1] // length
+    for number, window in enumerate(map(Pool, regroup(cut, window_tokens(length)))):
+        rows = best_fit(window.lengths, length) if is_best_fit else offsets_of(window.lengths)[:-1] // length
         if seed is None:  # Rows go in the order of their first documents.
             keys: NDArray[Any] = np.unique(rows, return_index=True)[1]
         else:
             keys = shuffle_keys(0, int(rows.max()) + 1, (seed, number))
-            if not is_best_fit and len(window.ids) % length:  # The one short row stays the last.
+            if not is_best_fit and window.lengths.sum() % length:  # The one short row stays the last.
                 keys[-1] = np.iinfo(np.uint64).max
         order = keys[rows].argsort(kind="stable")
         ends_row = np.empty(len(order), np.bool_)
         ends_row[order] = np.append(np.diff(rows[order]) != 0, True)
-        window = dataclasses.replace(window, per_document={ENDS_ROW: ends_row})
-        yield from window.take_in_steps(order)
+        window.per_document = {ENDS_ROW: ends_row}
+        yield from window.take(order)

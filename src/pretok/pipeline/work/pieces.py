@@ -8,6 +8,7 @@ import numpy as np
 from pretok.documents import ENDS_ROW, Documents, Offsets, offsets_of, steps
 from pretok.pipeline.work.blocks import Block
 from pretok.pipeline.work.folder import Work
+from pretok.reordering import Pool
 
 SHUFFLE_KEY = "shuffle_key"  # a column with a value for each document
 MAPPED_TOKENS = 1 << 20
@@ -79,8 +80,8 @@ class Piece(NamedTuple):
             # Each step maps the file anew, so that the pages of the last one leave this process's memory.
             block, ranges = self.whole, steps(self.offsets(work)[self.first :], MAPPED_TOKENS)
             return (work.documents(block)[self.first + first : self.first + last] for first, last in ranges)
-        documents = Documents.join(map(work.documents, self.whole.blocks))
-        return documents.take_in_steps(documents.per_document[SHUFFLE_KEY].argsort()[self.first : self.last])
+        pool = Pool(map(work.documents, self.whole.blocks))
+        return pool.take(pool.per_document[SHUFFLE_KEY].argsort()[self.first : self.last])
 
     def release(self, work: Work) -> None:
         """Remove a part's file, once this piece and all before it have been written elsewhere."""

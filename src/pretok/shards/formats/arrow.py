@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pretok.documents import ENDS_ROW, LOSS_MASK, UNTRAINED, Documents, from_arrow, offsets_of, rebatch, to_arrow
+from pretok.documents import ENDS_ROW, LOSS_MASK, UNTRAINED, Documents, from_arrow, offsets_of, regroup, to_arrow
 from pretok.fs.folders import Folder, checksum
 from pretok.shards.formats import arrow_stream
 from pretok.shards.formats.base import Chunk, Contents, Format, Size, misdescribed
@@ -91,7 +91,7 @@ class Arrow(Format):
     def write(self, folder: Folder, stem: str, batches: Iterable[Documents], tokens: int, plan: Plan) -> Shard:
         sizes, start, writer = [], 0, None
         with folder.create(stem + self.suffix) as sink:
-            for some in rebatch(batches, BATCH_TOKENS):
+            for some in map(Documents.join, regroup(batches, BATCH_TOKENS)):
                 batch = _record_batch(some, _columns(plan))
                 writer = writer or pa.ipc.new_stream(sink, batch.schema)
                 writer.write_batch(batch)
