@@ -47,6 +47,18 @@ def test_same_bytes(cluster, local):
     assert_same_as(local)
 
 
+def test_a_recipe(cluster):
+    cli("run", "recipe.yaml", "output=out", f"ray={cluster.address}")
+    assert_same_as("recipe")
+
+
+def test_append(cluster):
+    for output, more in {"appended": [], "out": [f"ray={cluster.address}"]}.items():
+        for sources in ("code.jsonl", "[code.jsonl, books.jsonl.gz]"):
+            cli("run", f"input={sources}", "tokenizer=gpt2", f"output={output}", "--append", *more)
+    assert_same_as("appended")
+
+
 def test_overwrite(cluster):
     shutil.copytree("shuffled", "out")
     cli(*JOB, "output=out", f"ray={cluster.address}", "--overwrite")

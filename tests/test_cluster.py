@@ -2,14 +2,18 @@
 
 import gzip
 import itertools
+import json
 import os
+import random
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 from helpers import cli, command, contents, jsonl, make_texts, run, write, write_parquet
+from recipes import make_recipe
 from test_resume import wait_for
 
 import pretok
@@ -24,6 +28,37 @@ def job():
     write_parquet("in/b.parquet", texts * 6, row_group_size=2000, use_dictionary=False)
     write("in/c.jsonl", jsonl(texts * 4) + b"bad\n")
     return ["run", "input=in", "tokenizer=gpt2", "shard_tokens=4M", "validation=0.01", "on_error=skip"]
+
+
+def write_recipe():
+    """It uses every key, and runs for some seconds."""
+    write("recipe.yaml", json.dumps(make_recipe(scale=6, words=600) | {"pack": 512}))
+    cli("run", "recipe.yaml", "output=recipe", "workers=1")
+
+
+def test_a_recipe_to_s3_and_through_kills(s3):
+    write_recipe()
+    rng = random.Random(0)
+    for place in (["output=out"], [f"output={s3.root}/out", "work_dir=work"]):
+        for workers in (2, 5, 3, 4):
+            driver = psutil.Popen(command("run", "recipe.yaml", *place, f"workers={workers}"))
+            time.sleep(rng.uniform(0.5, 2))
+            driver.kill()
+            driver.wait()
+        cli("run", "recipe.yaml", *place)
+    assert contents("out", "**/*") == objects(s3, "out") == contents("recipe", "**/*")
+
+
+def test_appending_on_s3_and_merging_from_there(s3):
+    config = {"input": {"path": "in", "keep": True}, "format": "arrow", "shard_tokens": 9000, "append": True}
+    for seed in range(2):
+        write(f"in/{seed}.jsonl", jsonl(make_texts(300, seed)))
+        for output in ("local", f"{s3.root}/out"):
+            run(**config, output=output, work_dir="work")
+    assert objects(s3, "out") == contents("local", "**/*")
+    for output, source in {"a": "local", "b": f"{s3.root}/out"}.items():
+        run({"path": source, "weight": 1, "where": "row > 9"}, output, max_tokens=9000)
+    assert contents("a") == contents("b")
 
 
 def objects(s3, prefix):
@@ -106,6 +141,7 @@ def test_ray(job):
     scenarios.append(Path(__file__).with_name("ray_scenarios.py"))
     cli(*job, "output=plain")
     cli(*job, "output=shuffled", "shuffle=true")
+    write_recipe()
     path = os.pathsep.join(map(str, [scripts, Path(__file__).parent, Path(pretok.__file__).parents[1]]))
     environment = os.environ | {"PYTHONPATH": path, "JOB": " ".join(job), "JOB_FOLDER": os.getcwd()}
     subprocess.run(
