@@ -30,15 +30,13 @@ def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     return pa.schema(types)
 
 
-def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_text(column: pa.Array) -> pa.Array:
     """Lists and objects become JSON."""
     try:
         return column.cast(pa.large_string())
     except pa.ArrowException:
         dump = functools.partial(json.dumps, ensure_ascii=False, default=str)
-        return pa.chunked_array(
-            [[each if each is None else dump(each) for each in column.to_pylist()]], "large_string"
-        )
+        return pa.array([each if each is None else dump(each) for each in column.to_pylist()], "large_string")
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:

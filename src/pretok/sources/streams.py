@@ -48,8 +48,14 @@ class TextStream:
     def __iter__(self) -> Iterator[bytes]:
         file, start, stop = self.extent
         with open_file(file, seekable=file.divisible) as opened:
-            first = self._next_record(opened, start) if start else 0
-            last = file.size if stop is None else self._next_record(opened, stop) if first <= stop else first
+            first = self._next_record(opened, start, self.extent.end) if start else 0
+            last = (
+                file.size
+                if stop is None
+                else self._next_record(opened, stop, file.size)
+                if first <= stop
+                else first
+            )
             if start or stop:
                 opened.seek(first)
             blocks = self._read(opened, last - first)
@@ -63,18 +69,21 @@ class TextStream:
                 yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
             yield from blocks
 
-    def _next_record(self, opened: Any, offset: int) -> int:
-        """Where the first record after a byte starts. The extents on both sides of the byte agree on it."""
+    def _next_record(self, opened: Any, offset: int, limit: int) -> int:
+        """Where the first record after a byte starts, or anywhere past `limit` if it starts there.
+
+        The extents on both sides of the byte agree on it.
+        """
         assert self.boundary
-        size = first = PROBE_BYTES * (8 if self.extent.file.is_remote else 1)
-        while offset + size // 4 < self.extent.file.size or size == first:
-            opened.seek(offset)
-            if end := self.boundary(opened.read(size)):
+        file, data = self.extent.file, b""
+        opened.seek(offset)
+        # The extent that holds the start of a record that is too large will refuse it.
+        while offset + len(data) <= limit and len(data) <= files.MAX_DOCUMENT_BYTES:
+            if not (more := opened.read(max(len(data), PROBE_BYTES * (8 if file.is_remote else 1)))):
+                return file.size
+            if end := self.boundary(data := data + more):
                 return offset + end
-            if size > files.MAX_DOCUMENT_BYTES:  # The extent that holds this record's start will refuse it.
-                return offset + size
-            size *= 4
-        return self.extent.file.size
+        return min(offset + len(data), file.size)
 
     def _read(self, opened: Any, size: int) -> Iterator[bytes]:
         file = self.extent.file

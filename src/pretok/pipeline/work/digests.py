@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
 from pretok import tables
-from pretok.documents import Offsets, Texts
+from pretok.documents import Offsets, Texts, from_arrow
 from pretok.fs.folders import checksum
 from pretok.pipeline.work.names import VERSION
 from pretok.sources.files import Records
@@ -25,7 +26,7 @@ class PartDigest:
         columns = {"": (content, lengths)}
         for name in kept.schema.names if kept else ():
             assert kept
-            texts = Texts.from_arrow(tables.as_text(kept[name][: len(content)]).combine_chunks())
+            texts = _as_bytes(kept[name][: len(content)].combine_chunks())
             columns[name] = texts, texts.lengths
         for name, (texts, lengths) in columns.items():
             self._hashes[name, False].update(texts.bytes().data)
@@ -33,6 +34,13 @@ class PartDigest:
 
     def __str__(self) -> str:
         return xxhash.xxh3_128_hexdigest(b"".join(each.digest() for each in self._hashes.values()))
+
+
+def _as_bytes(column: pa.Array) -> Texts:
+    """Text and row numbers take no cast, which would import all of `pyarrow.compute`."""
+    if column.type == pa.int64() and not column.null_count:
+        return Texts(from_arrow(column, np.int64).view(np.uint8), 8 * np.arange(len(column) + 1))
+    return Texts.from_arrow(column if column.type == pa.large_string() else tables.as_text(column))
 
 
 def flagged_lengths(batch: Records, content: Texts) -> Offsets:
