@@ -38,7 +38,7 @@ def sources_of(source, chat=False):
 
 def batches_of(source, chat=False, parts=1):
     """Of each extent, with the lines or rows that come before it."""
-    (source,), (file,), _ = resolve_inputs(sources_of(source, chat), [])
+    (source,), (file,), _ = resolve_inputs(sources_of(source, chat), [], {})
     reading.check_fields(source, [file], chat)
     starts, before = sorted({file.size * n // parts for n in range(parts if file.divisible else 1)}), 0
     for start, stop in zip(starts, [*starts[1:], None], strict=True):
