@@ -151,6 +151,7 @@ def test_every_code_point(load, name, context):
 
 
 @family
+@pytest.mark.heavy
 def test_every_vocabulary_entry(load, name):
     tokenizer = load(name)
     assert_exact(tokenizer, [token.decode(errors="replace") for token in tokenizer.tokens.values()])

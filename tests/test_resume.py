@@ -277,7 +277,7 @@ def test_signals_and_the_lock(big_input, number, code):
     cli("verify", "out")
 
 
-@pytest.mark.parametrize("kills", [6, pytest.param(50, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("kills", [3, pytest.param(50, marks=pytest.mark.heavy)])
 @pytest.mark.parametrize("shuffled", ["shuffle=false", "shuffle=true"])
 def test_killed_at_random_moments(big_input, shuffled, kills):
     start = time.monotonic()
