@@ -58,7 +58,7 @@ def megatron_datasets(folder, samples):
         blend=get_blend_from_list(given.data_path),
         blend_per_split=[*map(get_blend_from_list, (given.train_data_path, given.valid_data_path, None))],
         split=given.split,
-        tokenizer=MegatronTokenizer.from_pretrained(metadata_path={"library": "null"}, vocab_size=200_000),
+        tokenizer=MegatronTokenizer.from_pretrained(metadata_path={"library": "null-text"}, vocab_size=200_000),
         reset_position_ids=False,
         reset_attention_mask=False,
         eod_mask_loss=False,
