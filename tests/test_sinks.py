@@ -64,3 +64,16 @@ def test_a_file_that_does_not_fit_leaves_nothing(room):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert not os.listdir()
+
+
+def test_a_failure_that_only_the_background_flush_sees(monkeypatch):
+    failures = [OSError(errno.EIO, "Input/output error")]
+
+    def fail_once(descriptor):
+        if failures:
+            raise failures.pop()
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    with pytest.raises(OSError, match="Input/output"):
+        LocalFolder(".", ".", ".").write("file", DATA)
+    assert not os.listdir()

@@ -11,18 +11,11 @@ import re
 import ssl
 import urllib.request
 from collections.abc import Callable
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from pretok.fs.network import SILENCE
+from pretok.fs.network import SILENCE, Reply
 
 MOST_FAILURES, PROBE_EVERY = 8, 100  # After so many failures in a row, only one request in so many tries it.
-
-
-class Reply(NamedTuple):
-    data: bytes | None  # None if the server would send the whole file in place of the range
-    size: str  # of the whole file, if the server tells it
-    etag: str | None
 
 
 @functools.cache

@@ -1,12 +1,11 @@
 """Reaching a URL: its filesystem, what a failure means, and trying again."""
 
-import email.utils
 import http
 import logging
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pretok.errors import ConfigError, PretokError, missing_extra
 from pretok.urls import Url, is_s3, is_web, redact
@@ -19,6 +18,14 @@ CONNECTIONS = 128  # the most requests at once
 REFUSALS = (FileNotFoundError, FileExistsError, PermissionError, PretokError, ValueError, ImportError)
 # fsspec drops its filesystems in a forked child. Closing their connections there would break the parent's.
 _kept_alive: dict[int, Any] = {}
+
+
+class Reply(NamedTuple):
+    """To a request for a range of a file."""
+
+    data: bytes | None  # None if the server would send the whole file in place of the range
+    size: str  # of the whole file, if the server tells it
+    etag: str | None
 
 
 def client_options(url: str) -> dict[str, Any]:
@@ -121,6 +128,8 @@ def _pause_asked(headers: Mapping[str, str]) -> float | None:
     """How many seconds the server asks us to wait, in Retry-After or in the Hub's RateLimit."""
     if (asked := headers.get("retry-after", "").strip()).isdecimal():
         return float(asked)
+    import email.utils  # Only a remote job should wait for it.
+
     if date := email.utils.parsedate_tz(asked):
         return max(0.0, email.utils.mktime_tz(date) - time.time())
     spent = re.search(r"\br=0; *t=(\d+)", headers.get("ratelimit", ""))

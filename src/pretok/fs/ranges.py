@@ -2,14 +2,16 @@
 
 import functools
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pretok.errors import PretokError
-from pretok.fs.direct import Reply, Shortcut
 from pretok.fs.folders import Folder, RemoteFolder
 from pretok.fs.memo import Memo
-from pretok.fs.network import CONNECTIONS, filesystem, http_answer
+from pretok.fs.network import CONNECTIONS, Reply, filesystem, http_answer
 from pretok.urls import is_s3, is_web
+
+if TYPE_CHECKING:
+    from pretok.fs.direct import Shortcut
 
 PATIENCE = 3  # Training makes millions of requests, so each is tried three times as often as usual.
 FEW_CONNECTIONS = 4  # for FTP, SFTP and the like, where each thread logs in
@@ -45,6 +47,8 @@ def _shared_filesystem(url: str, pid: int, signature: str | None = None) -> tupl
 @functools.lru_cache(256)
 def _shortcut(url: str) -> Shortcut:
     import fsspec
+
+    from pretok.fs.direct import Shortcut
 
     return Shortcut(fsspec.config.conf.get(url.partition(":")[0], {}))
 

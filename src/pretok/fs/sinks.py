@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -49,12 +50,16 @@ class Sink:
 
 
 class DurableSink(Sink):
-    """A file that `finish` syncs to disk. Whole blocks bypass the page cache, because that is faster."""
+    """A file that `finish` syncs to disk. Whole blocks bypass the page cache, because that is faster.
+
+    The disk has a cache too. It is flushed in the background, so that `finish` has little left to wait for.
+    """
 
     def __init__(self, file: Any) -> None:
         super().__init__(file)
         memory = np.empty(BLOCK_BYTES + ALIGNMENT, np.uint8)
         self.block = memory[-memory.ctypes.data % ALIGNMENT :][:BLOCK_BYTES]
+        self._flushing: Future[None] | None = None
 
     def _put(self, step: memoryview) -> None:
         start = self.size % BLOCK_BYTES
@@ -62,11 +67,16 @@ class DurableSink(Sink):
         if start + len(step) == BLOCK_BYTES:
             self.file.write(self.block[_write_directly(self.file.fileno(), self.block.data) :])
             self.file.flush()
+            if not self._flushing or (self._flushing.done() and not self._flushing.exception()):
+                self._flushing = (pool := ThreadPoolExecutor(1)).submit(os.fsync, self.file.fileno())
+                pool.shutdown(wait=False)
 
     def finish(self) -> None:
         self.file.write(self.block[: self.size % BLOCK_BYTES])
         del self.block
         super().finish()
+        if self._flushing:
+            self._flushing.result()  # Linux reports a failed write to one fsync only.
         os.fsync(self.file.fileno())
 
 

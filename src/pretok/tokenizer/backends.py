@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 import tiktoken
-import xxhash
 from numpy.typing import NDArray
 
 from pretok.documents import Documents, offsets_of
 from pretok.errors import PretokError
 from pretok.tokenizer import reference
 from pretok.tokenizer.engine import layout
-from pretok.tokenizer.engine.characters import unicode_classes
+from pretok.tokenizer.engine.characters import classes_hash
 from pretok.tokenizer.engine.definition import BPE, AddedToken, Definition, Library, Step
 from pretok.tokenizer.engine.encoder import Encoded, Slicing, fits
 from pretok.tokenizer.engine.tables import trie_fits
@@ -125,8 +124,7 @@ class Tiktoken(Backend):
         return bytes(probe.encode_ordinary(text)).decode()  # Encoding drops whatever the pattern does not match.
 
     def identity(self) -> dict[str, Any]:
-        classes = xxhash.xxh3_64_hexdigest(unicode_classes(self).data)
-        return {"vocabulary_sha256": self.sha256, "pattern": self.pattern, "unicode_classes": classes}
+        return {"vocabulary_sha256": self.sha256, "pattern": self.pattern, "unicode_classes": classes_hash(self)}
 
     def tokens(self) -> dict[int, bytes]:
         added = {id_: content.encode() for content, id_ in self.added_tokens.items()}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from pretok.fs.cache import cached
@@ -49,10 +50,15 @@ def _as_bits(classes: dict[int, NDArray[np.bool_]]) -> NDArray[np.uint8]:
     return functools.reduce(np.bitwise_or, (found.view(np.uint8) * np.uint8(bit) for bit, found in classes.items()))
 
 
-def unicode_classes(library: Library) -> NDArray[np.uint8]:
-    """The classes that the presets' patterns name, as bits. A manifest has their hash."""
-    found = [members(library, regex) for regex in (LETTERS, HEADS, TAILS, NUMBERS, SPACES, NEWLINES)]
-    return _as_bits({1 << bit: each for bit, each in enumerate([*found, ~(found[0] | found[3] | found[4])])})
+def classes_hash(library: Library) -> str:
+    """For a manifest: of the Unicode classes that the presets' patterns name, as this library knows them."""
+
+    def build() -> bytes:
+        found = [members(library, regex) for regex in (LETTERS, HEADS, TAILS, NUMBERS, SPACES, NEWLINES)]
+        found.append(~(found[0] | found[3] | found[4]))
+        return xxhash.xxh3_64_digest(_as_bits({1 << bit: each for bit, each in enumerate(found)}).data)
+
+    return cached("class", f"{source_hash()} {library.version} hash", build).hex()
 
 
 def splitter_classes(library: Library, splitter: Splitter) -> NDArray[np.uint8]:
