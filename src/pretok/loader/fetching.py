@@ -1,4 +1,4 @@
-"""Filling batches. Remote rows are fetched by many threads at once, and ahead of need."""
+"""Reading batches. Remote rows are fetched by many threads at once, and ahead of need."""
 
 import functools
 import os
@@ -9,13 +9,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-import numpy as np
-
-from pretok.loader.batch import Batch
+from pretok.loader.batch import Batch, Row, collate
 from pretok.loader.schedule import Place
 
-Begun = tuple[Batch, list[Future[None]]]  # a batch, and the rows that are still coming
-Jobs = queue.SimpleQueue[tuple[Future[None], Callable[[], Any]]]
+Begun = list[Future[Row]]  # the rows of a batch
+Jobs = queue.SimpleQueue[tuple[Future[Row], Callable[[], Row]]]
 
 
 @functools.cache
@@ -23,7 +21,7 @@ def _jobs(threads: int, pid: int) -> Jobs:
     """Unlike those of an executor, these threads do not delay the exit for rows that nobody wants."""
     jobs = Jobs()
 
-    def do(future: Future[None], job: Callable[[], Any]) -> None:
+    def do(future: Future[Row], job: Callable[[], Row]) -> None:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(job())
@@ -41,7 +39,7 @@ def _jobs(threads: int, pid: int) -> Jobs:
 
 def _cancel(ahead: dict[int, Begun]) -> None:
     while ahead:
-        for future in ahead.popitem()[1][1]:
+        for future in ahead.popitem()[1]:
             future.cancel()
 
 
@@ -59,7 +57,8 @@ class Fetcher:
 
     def batch(self, places: Sequence[Place], size: int) -> Batch:
         """These rows, and then rows of padding."""
-        return self._finish(self._begin(places, size))
+        rows = self._finish(self._begin(places)) if self.threads else [each.read(index) for each, index in places]
+        return collate(rows, size, self.seq_len)
 
     def step(self, step: int, steps: int, places: Callable[[int], Sequence[Place]], size: int) -> Batch:
         """The batch of a step. While steps come at a steady stride, as in a worker, ever more are begun early."""
@@ -67,7 +66,7 @@ class Fetcher:
             return self.batch(places(step), size)
         if self._pid != os.getpid():  # The threads that were filling these are not in this process.
             self._pid, self._ahead = os.getpid(), {}
-        begun = self._ahead.pop(step, None) or self._begin(places(step), size)
+        begun = self._ahead.pop(step, None) or self._begin(places(step))
         if step - self._last == self._stride > 0:
             self._streak += 1
         else:
@@ -76,28 +75,18 @@ class Fetcher:
         self._last, depth = step, min(self._streak, max(2, 2 * self.threads // size))
         for coming in range(step, steps, max(self._stride, 1))[1 : depth + 1]:
             if coming not in self._ahead:
-                self._ahead[coming] = self._begin(places(coming), size)
-        return self._finish(begun)
+                self._ahead[coming] = self._begin(places(coming))
+        return collate(self._finish(begun), size, self.seq_len)
 
-    def _begin(self, places: Sequence[Place], size: int) -> Begun:
-        batch, futures = Batch.blank(size, self.seq_len), list[Future[None]]()
-        for row, (rows, index) in enumerate(places):
-            if self.threads:
-                futures.append(Future())
-                _jobs(self.threads, os.getpid()).put((futures[-1], functools.partial(rows.fill, index, batch, row)))
-            else:
-                rows.fill(index, batch, row)
-        if (done := len(places)) < size:
-            batch.inputs[done:] = batch.targets[done:] = batch.loss_mask[done:] = 0
-            batch.position_ids[done:] = np.arange(self.seq_len)
-        return batch, futures
+    def _begin(self, places: Sequence[Place]) -> Begun:
+        begun = [Future[Row]() for _ in places]
+        for future, (rows, index) in zip(begun, places, strict=True):
+            _jobs(self.threads, os.getpid()).put((future, functools.partial(rows.read, index)))
+        return begun
 
-    def _finish(self, begun: Begun) -> Batch:
-        batch, futures = begun
+    def _finish(self, begun: Begun) -> list[Row]:
         try:
-            for future in futures:
-                future.result()
+            return [future.result() for future in begun]
         except BaseException:
             _cancel(self._ahead)  # They may have failed too, and another try should not meet old errors.
             raise
-        return batch

@@ -3,15 +3,13 @@
 import itertools
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 
 import numpy as np
 
 from pretok.documents import offsets_of, steps
 from pretok.errors import ConfigError
-from pretok.loader.batch import Batch
+from pretok.loader.batch import Row
 from pretok.shards.corpus import Corpus
-from pretok.shards.formats.base import Chunk
 from pretok.shards.packing import best_fit, pieces_of, window_tokens
 
 log = logging.getLogger(__name__)
@@ -23,26 +21,15 @@ class Rows(ABC):
     size: int  # how many rows there are
 
     def __init__(self, corpus: Corpus, shards: range, seq_len: int) -> None:
-        self.corpus, self.seq_len, self._count = corpus, seq_len, np.arange(seq_len)
+        self.corpus, self.seq_len = corpus, seq_len
         self._start, self._stop = corpus.tokens_before[shards.start], corpus.tokens_before[shards.stop]
 
     @abstractmethod
-    def fill(self, index: int, batch: Batch, row: int) -> None:
-        """Write row `index` into a row of a blank batch."""
+    def read(self, index: int) -> Row: ...
 
     @abstractmethod
     def documents(self, index: int) -> list[int]:
         """The documents among a row's inputs, by their index in the corpus."""
-
-    def _number(self, batch: Batch, row: int, ends: Iterable[int]) -> None:
-        """Write the position ids of a row whose documents end at these places."""
-        positions, start = batch.position_ids[row], 0
-        for end in ends:
-            if end >= self.seq_len:
-                break
-            positions[start:end] = self._count[: end - start]
-            start = end
-        positions[start:] = self._count[: self.seq_len - start]
 
 
 class Windows(Rows):
@@ -56,21 +43,13 @@ class Windows(Rows):
         self.full, rest = divmod(self._stop - self._start - 1, seq_len)
         self.size = self.full + (rest > 0)
 
-    def fill(self, index: int, batch: Batch, row: int) -> None:
-        length, start, done = self.seq_len, self._start + index * self.seq_len, 0
-        inputs, targets, ends = batch.inputs[row], batch.targets[row], []
-        for chunk, first, last, _ in self.corpus.stretches(start, min(start + length + 1, self._stop)):
-            ids, mask = chunk.tokens(first, last)
-            end, skip = done + last - first, int(done == 0)
-            inputs[done:end] = ids[: length - done]
-            targets[done + skip - 1 : end - 1] = ids[skip:]
-            if mask is not None:
-                batch.loss_mask[row, done + skip - 1 : end - 1] = mask[skip:]
+    def read(self, index: int) -> Row:
+        start, done, stretches, ends = self._start + index * self.seq_len, 0, [], []
+        for chunk, first, last, _ in self.corpus.stretches(start, min(start + self.seq_len + 1, self._stop)):
+            stretches.append(chunk.tokens(first, last))
             ends += [each - first + done for each in chunk.ends_between(first, last)[1]]
-            done = end
-        self._number(batch, row, ends)
-        if done <= length:
-            inputs[done:] = targets[done - 1 :] = batch.loss_mask[row, done - 1 :] = 0
+            done += last - first
+        return Row(stretches, ends, False)
 
     def documents(self, index: int) -> list[int]:
         start, found = self._start + index * self.seq_len, list[int]()
@@ -80,28 +59,7 @@ class Windows(Rows):
         return found
 
 
-class PackedRows(Rows):
-    """Documents side by side, and then padding. No target lies in another document than its input."""
-
-    def _lay_out(
-        self, batch: Batch, row: int, stretches: Iterable[tuple[Chunk, int, int]], ends: list[int]
-    ) -> None:
-        inputs, targets, trained, done = batch.inputs[row], batch.targets[row], batch.loss_mask[row], 0
-        for chunk, first, last in stretches:
-            ids, mask = chunk.tokens(first, last)
-            end = done + last - first
-            inputs[done:end] = ids
-            if mask is not None:
-                trained[done : end - 1] = mask[1:]
-            done = end
-        inputs[done:] = trained[done:] = targets[-1] = 0
-        targets[:-1] = inputs[1:]
-        for end in ends:
-            trained[end - 1] = 0
-        self._number(batch, row, ends)
-
-
-class StoredRows(PackedRows):
+class StoredRows(Rows):
     """The rows of a packed output."""
 
     name = "stored"
@@ -111,16 +69,16 @@ class StoredRows(PackedRows):
         self._first = corpus.rows_before[shards.start]
         self.size = corpus.rows_before[shards.stop] - self._first
 
-    def fill(self, index: int, batch: Batch, row: int) -> None:
+    def read(self, index: int) -> Row:
         chunk, (start, *ends), _ = self.corpus.row(self._first + index)
-        self._lay_out(batch, row, [(chunk, start, ends[-1])], [end - start for end in ends])
+        return Row([chunk.tokens(start, ends[-1])], [end - start for end in ends], True)
 
     def documents(self, index: int) -> list[int]:
         _, borders, first = self.corpus.row(self._first + index)
         return list(range(first, first + len(borders) - 1))
 
 
-class FittedRows(PackedRows):
+class FittedRows(Rows):
     """Rows that are packed here, by best fit. That takes the length of every document.
 
     Saved states count these rows, so the same lengths must give the same rows in every release.
@@ -143,10 +101,8 @@ class FittedRows(PackedRows):
             )
         parents, numbers = pieces_of(lengths, seq_len)
         lengths = np.minimum(lengths[parents] - numbers * seq_len, seq_len)
-        offsets, leaders = (
-            offsets_of(lengths),
-            np.empty(len(lengths), np.int64),
-        )  # the first piece of each one's row
+        offsets = offsets_of(lengths)
+        leaders = np.empty(len(lengths), np.int64)  # for each piece, the first piece of its row
         for first, last in steps(offsets, window_tokens(seq_len)):
             rows = best_fit(lengths[first:last], seq_len)
             leaders[first:last] = first + np.unique(rows, return_index=True)[1][rows]
@@ -155,11 +111,12 @@ class FittedRows(PackedRows):
         self._borders = offsets_of(np.unique(leaders, return_counts=True)[1])
         self.size = len(self._borders) - 1
 
-    def fill(self, index: int, batch: Batch, row: int) -> None:
+    def read(self, index: int) -> Row:
         pieces = self._pieces[self._borders[index] : self._borders[index + 1]]
         starts, stops = self._offsets[pieces].tolist(), self._offsets[pieces + 1].tolist()
-        stretches = [next(self.corpus.stretches(*piece))[:3] for piece in zip(starts, stops, strict=True)]
-        self._lay_out(batch, row, stretches, [*itertools.accumulate(last - first for _, first, last in stretches)])
+        found = itertools.chain.from_iterable(map(self.corpus.stretches, starts, stops))
+        stretches = [chunk.tokens(first, last) for chunk, first, last, _ in found]
+        return Row(stretches, [*itertools.accumulate(len(ids) for ids, _ in stretches)], True)
 
     def documents(self, index: int) -> list[int]:
         found: list[int] = self._parents[self._pieces[self._borders[index] : self._borders[index + 1]]].tolist()

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from array import array
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -13,12 +14,12 @@ SMALLEST_HALF = 4  # bits; a Feistel network on fewer is far from uniform
 
 
 @functools.lru_cache(maxsize=1024)
-def _rounds(key: tuple[int, ...], bits: int) -> list[memoryview]:
+def _rounds(key: tuple[int, ...], bits: int) -> list[array[int]]:
     """Each round's function as a table, which has about as many entries as the square root of the size."""
     keys = [[xxhash.xxh3_64_intdigest(f"{key} {round_}".encode())] for round_ in range(ROUNDS)]
     mixed = (np.arange(1 << bits, dtype=np.uint64) + np.array(keys, np.uint64)) * 0xBF58476D1CE4E5B9
     mixed = (mixed ^ mixed >> 32) * 0x94D049BB133111EB
-    return [table.data for table in (mixed >> 64 - bits).astype(np.uint32)]
+    return [array("I", table.tobytes()) for table in (mixed >> 64 - bits).astype(np.uint32)]
 
 
 def permute(index: int, size: int, key: tuple[int, ...]) -> int:

@@ -1,6 +1,7 @@
 """Reading any part of one shard: mapped if it is local, and otherwise fetched by range."""
 
 import bisect
+from array import array
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,7 +38,7 @@ class ShardReader:
             sizes = np.array([chunk.size for chunk in self._mapped])
         sums = np.zeros((len(Size._fields), len(sizes) + 1), np.int64)
         sums[:, 1:] = sizes.cumsum(0).T
-        self._before = [row.data for row in sums]  # A memoryview gives plain ints, and quickly.
+        self._before = [array("q", row.tobytes()) for row in sums]  # It gives plain ints, and quickly.
         _, self.tokens_before, self.documents_before, self.rows_before = self._before
 
     def chunk(self, number: int) -> Chunk:

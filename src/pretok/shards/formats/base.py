@@ -51,7 +51,7 @@ class Chunk(NamedTuple):
             return self.ends.between(start, stop, len(self.ids))
         ends = self.ends.data  # For a single value, bisect is quicker than NumPy.
         low = bisect.bisect_right(ends, start)
-        return low, ends[low : bisect.bisect_right(ends, stop, low)].tolist()
+        return low, ends[low : bisect.bisect_right(ends, stop)].tolist()
 
     def mask(self, start: int, stop: int) -> NDArray[np.uint8] | None:
         if self.labels is None:
