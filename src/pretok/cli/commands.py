@@ -102,7 +102,6 @@ class _TakesKeys(click.Command):
 
 class _ListsKeys(_TakesKeys):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-
         with formatter.section("Keys, with their defaults"):
             formatter.write_dl(help_rows())
 

@@ -8,13 +8,13 @@ from typing import Any
 from pretok.config import Config, Source
 from pretok.config.sections import section
 from pretok.errors import ConfigError, suggest
-from pretok.fs.folders import checksum, folder_at
+from pretok.fs.folders import folder_at
 from pretok.jobs.outputs import Output
 from pretok.jobs.preparing import prepare
 from pretok.jobs.run import as_dict, executor_for
 from pretok.logs import logging_to_stderr
 from pretok.pipeline.lifecycle import execute
-from pretok.shards.manifest import Manifest
+from pretok.shards.manifest import Manifest, joint_checksum
 
 KEYS = (
     "format",
@@ -58,6 +58,6 @@ def convert_checked(
     job, files = prepare(dataclasses.replace(config, input=(origin.source,)), overwrite, outputs={0: origin})
     inherited = ("max_tokens", *(() if config.shuffle else ("shuffle", "seed")))
     job.plan.settings |= {key: old.settings[key] for key in inherited}
-    job.plan.settings["converted_from"] = checksum("".join(file.xxh3_64 for file in old.files()).encode())
+    job.plan.settings["converted_from"] = joint_checksum(old.files())
     with executor_for(config, may_fork) as executor:
         return execute(job, files, executor, overwrite)

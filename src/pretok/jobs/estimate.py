@@ -16,8 +16,8 @@ from pretok.pipeline.trial import first_bad, sample
 from pretok.pipeline.work.receipts import named_counts, tally
 from pretok.shards import formats
 from pretok.shards.manifest import SourceCounts
-from pretok.sources.files import Extent, File
-from pretok.sources.tasks import HELD_OUT_SHARD, plan_tasks
+from pretok.sources.files import HELD_OUT_SHARD, SHARD_TYPES, Extent, File
+from pretok.sources.tasks import plan_tasks
 
 STRATA, FEWEST_STRATA = 24, 6  # stretches of the input, and of one source, each sampled from its start
 SAMPLE_BYTES = 96 << 20
@@ -43,7 +43,7 @@ class Estimate(NamedTuple):
 def estimate(job: Job, files: list[File]) -> Estimate:
     config, plan = job.config, job.plan
     # A finished output's shard would be checked as a whole, before its first document.
-    divided = [file._replace(divisible=True) if "shard" in file.type else file for file in files]
+    divided = [file._replace(divisible=True) if file.type in SHARD_TYPES else file for file in files]
     samples = [
         _Sample(job, index, list(own)) for index, own in itertools.groupby(divided, lambda file: file.source)
     ]

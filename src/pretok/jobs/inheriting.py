@@ -47,9 +47,8 @@ def _other_tokenizer(source: Output, name: str) -> ConfigError:
 
 def _check_fits(source: Output, job: Recipe) -> None:
     old, folder, plan = source.manifest, source.folder, job.plan
-    if job.output.size(MANIFEST) and job.output.read(MANIFEST) == folder.read(
-        MANIFEST
-    ):  # Names may differ by a link.
+    # The manifests are compared, because one folder may have two names.
+    if job.output.size(MANIFEST) and job.output.read(MANIFEST) == folder.read(MANIFEST):
         raise ConfigError(
             f"the output needs a new folder: it cannot replace {folder}, which it reads, or a copy of it"
         )

@@ -13,17 +13,16 @@ from pretok import tables
 from pretok.config import Source, given_keys
 from pretok.documents import ENDS_ROW, Documents, Texts, steps, to_arrow
 from pretok.errors import ConfigError, PretokError
-from pretok.fs.folders import Folder, LocalFolder, checksum, folder_at
+from pretok.fs.folders import Folder, LocalFolder, folder_at
 from pretok.shards import formats, metadata
 from pretok.shards.corpus import check_sizes
-from pretok.shards.manifest import SPLITS, Manifest, Plan, Shard, is_output, read_manifest
+from pretok.shards.manifest import SPLITS, Manifest, Plan, Shard, is_output, joint_checksum, read_manifest
 from pretok.shards.reading import ShardReader
 from pretok.sources.fields.filtering import meets
 from pretok.sources.fields.keeping import stored_name
-from pretok.sources.files import BadFile, Extent, File, Records, no_field
+from pretok.sources.files import HELD_OUT_SHARD, SHARD, BadFile, Extent, File, Records, no_field
 from pretok.sources.finding.listing import WILDCARD, type_of
 from pretok.sources.reading import Unreachable
-from pretok.sources.tasks import HELD_OUT_SHARD
 from pretok.tokenizer.api import Tokenizer
 
 BATCH_TOKENS = 1 << 19
@@ -121,8 +120,8 @@ class Output:
                 f"{self.folder}/{shard.path}",
                 self.folder.path(shard.path),
                 shard.bytes,
-                checksum("".join(file.xxh3_64 for file in shard.files).encode()),
-                HELD_OUT_SHARD if split == "validation" and self.has_validation else "shard",
+                joint_checksum(shard.files),
+                HELD_OUT_SHARD if split == "validation" and self.has_validation else SHARD,
                 divisible=bool(self.source.weight),
                 shard=number,
             )
@@ -158,11 +157,10 @@ class Output:
     def _fields(self, shard: Shard) -> tuple[pa.Table | None, np.ndarray | None]:
         """A shard's metadata, and the documents that `where` leaves out."""
         if not self.manifest.has_metadata:
-            names, rows = (
-                tables.repeated(f"{self.folder}/{shard.path}", shard.documents),
-                np.arange(shard.documents),
-            )
-            return None if self.source.keep is None else pa.table({"file": names, "row": to_arrow(rows + 1)}), None
+            if self.source.keep is None:
+                return None, None
+            names = tables.repeated(f"{self.folder}/{shard.path}", shard.documents)
+            return pa.table({"file": names, "row": to_arrow(np.arange(shard.documents) + 1)}), None
         table = metadata.read(self.folder, shard)
         if self.manifest.appends:  # Later shards may have more fields.
             table = tables.conform(table, self._schema)
@@ -201,11 +199,9 @@ class Output:
                 before, tokens = before + len(some), tokens + len(some.ids)
 
     def _checked_contents(self, shard: Shard) -> dict[str, np.ndarray]:
-        contents = {file.path: self.folder.map(file.path) for file in shard.files}
-        for file in shard.files:
-            if checksum(contents[file.path]) != file.xxh3_64:
-                raise BadFile(f"{file.path} does not match its checksum")
-        return contents
+        """But for the metadata, which `_fields` reads."""
+        files = (file for file in shard.files if not file.path.endswith(metadata.SUFFIX))
+        return {file.path: file.read(self.folder) for file in files}
 
     def _check(self, documents: Documents, plan: Plan) -> None:
         if plan.loss_mask and plan.row_length and (longest := documents.lengths.max()) > plan.row_length:

@@ -83,10 +83,7 @@ def _for_text(config: Config, source: Source) -> tuple[Plan, TextEncoder | None]
     tokenizer = load_tokenizer(config.tokenizer, config.max_run)
     template = tokenizer.chat_template(config.chat) if config.chat else None
     plan = make_plan(config, describe_tokenizer(tokenizer, template))
-    return (
-        plan,
-        TextEncoder(tokenizer, template, config.chat, config.allowed_special, plan.bos_id, plan.eos_id),
-    )
+    return plan, TextEncoder(tokenizer, template, config.chat, config.allowed_special, plan.bos_id, plan.eos_id)
 
 
 def _earlier_plans(output: Folder, plan: Plan, append: bool) -> list[Plan | None]:

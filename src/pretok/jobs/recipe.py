@@ -22,9 +22,8 @@ from pretok.pipeline.job import EncodedRecords, Job
 from pretok.pipeline.work.receipts import Fate
 from pretok.shards.manifest import SKIPPED, SPLITS, Manifest, Stored
 from pretok.sources import reading
-from pretok.sources.files import Extent, File, Records
+from pretok.sources.files import HELD_OUT_SHARD, Extent, File, Records
 from pretok.sources.readers import parquet
-from pretok.sources.tasks import HELD_OUT_SHARD
 
 
 @dataclass

@@ -17,7 +17,7 @@ from pretok.jobs.planning import resolve_inputs, tokenizer_of
 from pretok.shards.corpus import Corpus
 from pretok.shards.formats.base import Chunk
 from pretok.shards.manifest import Manifest
-from pretok.sources.files import File
+from pretok.sources.files import SHARD_TYPES, File
 from pretok.sources.reading import read
 from pretok.sources.tasks import Task, plan_tasks, task_queues
 from pretok.tokenizer.api import Tokenizer
@@ -97,7 +97,7 @@ def _reference_sample(manifest: Manifest) -> Iterator[tuple[str, list[int]]]:
     if any(file.type in ("dataset", "iterable") for each in manifest.inputs for file in each.files):
         raise PretokError("the input was a Python object, which --source cannot read again")
     outputs: dict[int, list[File]] = {
-        n: [] for n, each in enumerate(manifest.inputs) if "shard" in each.files[0].type
+        n: [] for n, each in enumerate(manifest.inputs) if each.files[0].type in SHARD_TYPES
     }
     if len(outputs) == len(manifest.inputs) or {"converted_from", "packed_before"} <= manifest.settings.keys():
         raise PretokError("this was made from finished outputs; use --source on those")

@@ -37,9 +37,7 @@ class Job(ABC):
     labels: list[str]  # of the sources
     keeps_rows: bool = field(default=False, kw_only=True)  # whether its documents come packed already
     has_validation: bool = field(default=False, kw_only=True)  # whether some come held out already
-    first_shards: dict[str, int] = field(
-        default_factory=dict, kw_only=True
-    )  # with --append: their numbers, by split
+    first_shards: dict[str, int] = field(default_factory=dict, kw_only=True)  # by split, with --append
 
     @abstractmethod
     def read(self, extent: Extent) -> Iterator[Records]: ...

@@ -71,7 +71,7 @@ def append(job: Job, files: list[File], executor: Executor) -> tuple[Manifest, b
                 ownership.remove_traces(job.output, job.work)
                 job.output.remove(replacing.STAGING)
                 return old, swapped
-            with ownership.opened(new.output, new.work, lock=False), appending.explaining(new):
+            with ownership.opened(new.output, new.work, lock=False):
                 manifest = _write(new, files, scheduler, afresh=False, base=(job.output, old))
                 replacing.begin_adding(job, old, manifest)
             replacing.finish_swap(job)
@@ -85,8 +85,7 @@ def rehearse_append(job: Job, files: list[File], executor: Executor) -> tuple[Jo
         check_places(job, files)
         locks.check_is_free(ownership.lock_file(job.output))
         _, new, files = appending.addition(job, files, scheduler)
-        with appending.explaining(new):
-            _check_start(new, files, scheduler, afresh=False)
+        _check_start(new, files, scheduler, afresh=False)
         return new, files
 
 
@@ -195,7 +194,7 @@ def _claim(job: Job, afresh: bool) -> None:
     if isinstance(output, RemoteFolder) and not afresh:
         if (winner := from_json(output.claim(PLAN, plan), Plan)) != job.plan:
             changes.check_settings(job, winner)
-            raise ConfigError(f"{output} was begun with other input\n{changes.WAYS_OUT}")
+            raise ConfigError(f"{output} was begun with other input\n{changes.ways_out(job)}")
     else:
         output.write(PLAN, plan)
     if work.url != output.path(PRIVATE):

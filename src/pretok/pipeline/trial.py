@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from pretok.errors import PretokError
 from pretok.pipeline.counting.ledger import all_bad
 from pretok.pipeline.job import EncodedRecords, Job
-from pretok.sources.files import BadFile, Extent, File, Records
+from pretok.sources.files import SHARD_TYPES, BadFile, Extent, File, Records
 from pretok.sources.reading import Unreachable
-from pretok.sources.tasks import HELD_OUT_SHARD, plan_tasks
+from pretok.sources.tasks import plan_tasks
 
 WHOLE_BYTES = 64 << 20  # as stored; a source up to this size is read until its first good record
 PLACES = 24  # in a larger one, evenly spread
@@ -39,7 +39,7 @@ def first_bad(extent: Extent, batch: Records) -> str:
 def try_each_source(job: Job, files: list[File]) -> None:
     """Refuse a source that shows bad records and no good one. The ledger makes sure, at each source's end."""
     for _, group in itertools.groupby(files, lambda file: file.source):
-        if (own := list(group))[0].type not in ("iterable", "shard", HELD_OUT_SHARD):
+        if (own := list(group))[0].type not in ("iterable", *SHARD_TYPES):
             with contextlib.suppress(Unreachable):  # The run tries again, and says so if that fails.
                 _try_source(job, own)
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from pretok.config import FORMATS
 from pretok.errors import PretokError
-from pretok.fs.folders import PRIVATE, Folder
+from pretok.fs.folders import PRIVATE, Folder, checksum
 from pretok.fs.sinks import Sink
 
 FORMAT_VERSION = 1
@@ -33,6 +33,16 @@ class Stored(Struct):
     @classmethod
     def of(cls, path: str, sink: Sink) -> Stored:
         return cls(path, sink.size, sink.checksum)
+
+    def read(self, folder: Folder) -> Any:
+        """Its bytes, if they are the ones that were written."""
+        if checksum(data := folder.map(self.path)) != self.xxh3_64:
+            raise PretokError(f"{folder}/{self.path} does not match its checksum; `pretok verify` lists all damage")
+        return data
+
+
+def joint_checksum(files: Iterable[Stored]) -> str:
+    return checksum("".join(file.xxh3_64 for file in files).encode())
 
 
 class Shard(Stored, omit_defaults=True):

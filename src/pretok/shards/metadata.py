@@ -5,7 +5,6 @@ from typing import Any
 import pyarrow as pa
 
 from pretok import tables
-from pretok.errors import PretokError
 from pretok.fs.folders import Folder, checksum
 from pretok.shards.manifest import Manifest, Shard, Stored, filled
 
@@ -43,8 +42,5 @@ def last_schemas(folder: Folder, manifest: Manifest) -> list[pa.Schema]:
 
 
 def read(folder: Folder, shard: Shard, columns: list[str] | None = None) -> pa.Table:
-    file = shard.sidecars[-1]
-    if checksum(data := folder.map(file.path)) != file.xxh3_64:
-        raise PretokError(f"{folder}/{file.path} does not match its checksum; `pretok verify` lists all damage")
-    table = parse(data).read(columns, use_threads=False)
+    table = parse(shard.sidecars[-1].read(folder)).read(columns, use_threads=False)
     return table if columns is None else table.select(columns)  # "a" would bring "a.b" too.

@@ -16,6 +16,7 @@ from pretok.errors import PretokError
 
 BATCH_BYTES = 2 << 20
 MAX_DOCUMENT_BYTES = 256 << 20
+SHARD_TYPES = SHARD, HELD_OUT_SHARD = "shard", "validation shard"  # the types of a finished output's files
 # The usual names of fields in data for fine-tuning.
 CONVERSATIONS = ("conversations", "conversation", "dialog", "dialogue", "chat", "turns")
 QUESTIONS = ("instruction", "prompt", "question", "query", "problem", "input", "inputs", "user")

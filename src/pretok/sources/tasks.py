@@ -8,11 +8,10 @@ import xxhash
 from pretok.config import FILE_TYPES
 from pretok.ordering import spread_order
 from pretok.shards.manifest import Plan
-from pretok.sources.files import Extent, File
+from pretok.sources.files import HELD_OUT_SHARD, Extent, File
 from pretok.urls import is_on_hub
 
 SMALLEST, SMALLEST_REMOTE, LARGEST = 4 << 20, 32 << 20, 128 << 20  # bytes as stored
-HELD_OUT_SHARD = "validation shard"  # a type of file, beside "shard"
 MOST_FILES, MOST_REMOTE_FILES = 256, 16
 
 

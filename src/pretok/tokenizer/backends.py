@@ -157,8 +157,6 @@ class Tiktoken(Backend):
                 f"tiktoken failed ({error}); the pattern must not match empty text, and long runs need max_run"
             ) from None
         for text, ids in zip(texts, encoded, strict=True) if self.pattern not in SPLITTERS else ():
-            if self._lengths[ids].sum() != len(
-                text.encode()
-            ):  # tiktoken drops whatever the pattern does not match.
+            if self._lengths[ids].sum() != len(text.encode()):  # tiktoken drops what the pattern does not match.
                 raise Unencodable(f"the pattern does not match all of {text[:60]!r}, so text would be lost")
         return encoded

@@ -1,10 +1,8 @@
 """`--append`: a job for the files that a finished output does not hold yet, and the manifest of both."""
 
-import contextlib
 import dataclasses
 import logging
 import re
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -112,16 +110,6 @@ def _matched(job: Job, old: Manifest) -> tuple[list[Input], list[str]]:
         labels[index] = old.sources[number].label if len(old.sources) == len(old.inputs) else labels[index]
         first = index + 1
     return inputs, labels
-
-
-@contextlib.contextmanager
-def explaining(job: Job) -> Iterator[None]:
-    """To start an --append afresh, nobody needs to overwrite the whole output."""
-    try:
-        yield
-    except ConfigError as error:
-        way_out = f"Undo the change, or delete {job.output} to start this --append afresh."
-        raise ConfigError(str(error).replace(changes.WAYS_OUT, way_out)) from None
 
 
 def merge(job: Job, folder: Folder, old: Manifest, new: Manifest) -> None:

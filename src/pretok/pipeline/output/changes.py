@@ -14,7 +14,11 @@ from pretok.shards.manifest import Manifest, Plan
 from pretok.sources.files import File
 from pretok.sources.tasks import task_queues
 
-WAYS_OUT = "Undo the change, choose another output, or start afresh with --overwrite."
+
+def ways_out(job: Job) -> str:
+    if "appended_to" in job.plan.settings:  # Nobody needs to overwrite the whole output for that.
+        return f"Undo the change, or delete {job.output} to start this --append afresh."
+    return "Undo the change, choose another output, or start afresh with --overwrite."
 
 
 def in_settings(old: Plan, new: Plan) -> str:
@@ -48,7 +52,7 @@ def in_settings(old: Plan, new: Plan) -> str:
 
 def check_settings(job: Job, old: Plan) -> None:
     if changed := in_settings(old, job.plan):
-        raise ConfigError(f"{job.output} was made with other settings: {changed}\n{WAYS_OUT}")
+        raise ConfigError(f"{job.output} was made with other settings: {changed}\n{ways_out(job)}")
 
 
 def files_of(plan: Plan) -> list[File]:
@@ -82,11 +86,11 @@ def in_files(old_plan: Plan, new_plan: Plan, old: list[File], new: list[File]) -
 
 
 def other_input(job: Job, difference: str) -> ConfigError:
-    return ConfigError(f"{job.output} holds shards of other input: {difference}\n{WAYS_OUT}")
+    return ConfigError(f"{job.output} holds shards of other input: {difference}\n{ways_out(job)}")
 
 
 def skipped_records(job: Job) -> ConfigError:
-    return ConfigError(f"{job.output} was made with on_error=skip, and skipped records\n{WAYS_OUT}")
+    return ConfigError(f"{job.output} was made with on_error=skip, and skipped records\n{ways_out(job)}")
 
 
 def check_finished(job: Job, old: Manifest, files: list[File], scheduler: Scheduler) -> None:

@@ -58,7 +58,9 @@ def find_earlier(job: Job, files: list[File], scheduler: Scheduler) -> Earlier |
     changes.check_settings(job, plan)
     if ownership.read_plan(job.work, names.PLAN) != plan:
         if plan.inputs != job.plan.inputs:
-            raise ConfigError(f"{job.output} was begun with other input, in another work_dir\n{changes.WAYS_OUT}")
+            raise ConfigError(
+                f"{job.output} was begun with other input, in another work_dir\n{changes.ways_out(job)}"
+            )
         return Earlier(plan, {}, is_lost=True)
     earlier = Earlier(plan, {split: _earlier_shards(job, split) for split in job.splits})
     if plan.inputs != job.plan.inputs:

@@ -10,10 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pretok.documents import ENDS_ROW, LOSS_MASK, UNTRAINED, Documents, from_arrow, offsets_of, regroup, to_arrow
-from pretok.fs.folders import Folder, checksum
+from pretok.fs.folders import Folder
 from pretok.shards.formats import arrow_stream
 from pretok.shards.formats.base import Chunk, Contents, Format, Size, misdescribed
-from pretok.shards.manifest import SPLITS, Manifest, Plan, Shard, Split, filled, to_json
+from pretok.shards.manifest import SPLITS, Manifest, Plan, Shard, Split, filled, joint_checksum, to_json
 
 BATCH_TOKENS = 1 << 20  # Every batch but a shard's last has at least so many, in outputs of any age.
 DTYPES = {pa.from_numpy_dtype(name): name for name in ("uint16", "uint32", "int32", "int8")}
@@ -153,7 +153,7 @@ class Arrow(Format):
         for name, split in filled(splits).items():
             state: dict[str, object] = {
                 "_data_files": [{"filename": posixpath.basename(shard.path)} for shard in split.shards],
-                "_fingerprint": checksum("".join(shard.xxh3_64 for shard in split.shards).encode()),
+                "_fingerprint": joint_checksum(split.shards),
                 "_format_columns": None,
                 "_format_kwargs": {},
                 "_format_type": None,
