@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -66,11 +67,17 @@ def test_overwrite(cluster):
 
 
 def test_shard_writers_are_spread(cluster):
-    executor, job = Ray(cluster.address), Idle()
+    """Ray passes over a node that it last heard was full, so the calls go on until it has heard again."""
+    executor, nodes = Ray(cluster.address), Counter()
+
+    def both_have_had_some():
+        time.sleep(0.1)
+        nodes[executor.submit(node_id).result()] += 1
+        return len(nodes) == 2 and min(nodes.values()) >= 4
+
     with contextlib.closing(executor):
-        executor.start(job)
-        nodes = Counter(executor.submit(node_id).result() for _ in range(12))
-    assert len(nodes) == 2 and min(nodes.values()) >= 4
+        executor.start(Idle())
+        assert any(both_have_had_some() for _ in range(200)), nodes
 
 
 def test_a_worker_is_killed(cluster):

@@ -111,9 +111,8 @@ class Ledger:
 
     def _end_source(self) -> None:
         account, counts, label = self.current, self.current.counts(), printable(self.job.labels[self.current.index])
-        if counts["bad"] and not (
-            account.is_cut or counts["written"] or counts["untrained"]
-        ):  # Its config is wrong.
+        # A source that has only bad records has a wrong config.
+        if counts["bad"] and not (account.is_cut or counts["written"] or counts["untrained"]):
             kind = PretokError if self.counts()["written"] else NothingToWrite
             raise kind(all_bad(counts["bad"], account.first_skipped))
         if not self.job.plan.is_weighted:

@@ -285,9 +285,8 @@ def _table_above(header: Row, column: int, delimiter: str, readings: dict[str, l
     for row in above:
         adjoins = row.stop == header.start and row.width > max(column, 1)
         is_as_wide = row.width >= header.width or (len(row.cells) == len(header.cells) and row.width > 1)
-        is_title = (
-            header.width == len(above) == row.width == 1 and row.stop < header.start
-        )  # An empty line follows.
+        # An empty line follows a title.
+        is_title = header.width == len(above) == row.width == 1 and row.stop < header.start
         if (is_as_wide or adjoins) and not is_title:
             return above[0]
     for rows in readings.values() if above else ():  # By another delimiter, the row may be part of a table too.
