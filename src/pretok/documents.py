@@ -84,7 +84,7 @@ class Texts:
         if pa.types.is_dictionary(array.type):  # Cast first: 32-bit offsets overflow at 2 GiB.
             array = array.dictionary.cast(pa.large_binary()).take(array.indices)
         narrow = array.type in (pa.string(), pa.binary())
-        if not narrow and array.type != pa.large_binary():
+        if not narrow and array.type not in (pa.large_string(), pa.large_binary()):
             array = array.cast(pa.large_binary())
         if not len(array):
             return cls.from_bytes([])

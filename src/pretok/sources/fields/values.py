@@ -54,6 +54,8 @@ def plain(column: pa.Array) -> tuple[pa.Array, list[int]]:
         column = column.dictionary.cast(plain_type(column.type)).take(column.indices)
     elif column.type.num_fields:
         column = pa.concat_arrays([column])  # A slice would bring all the values of the array that it is from.
+    elif column.type == pa.string() and not column.null_count:  # A cast would import all of `pyarrow.compute`.
+        column = Texts.from_arrow(column).to_arrow(pa.large_string())
     if column.type != (kind := plain_type(column.type)):
         column = column.cast(kind)
     if _is_valid(column):
