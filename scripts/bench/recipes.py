@@ -1,7 +1,7 @@
 """What a recipe's keys cost: weights, `where`, `text`, `keep` and `pack`, and merging."""
 
+import itertools
 import shutil
-import time
 
 import numpy as np
 import psutil
@@ -9,7 +9,11 @@ import pyarrow as pa
 
 import pretok
 from bench import inputs
-from bench.measuring import PRETOK, peak_memory
+from bench.calls import each
+from bench.measuring import PRETOK, peak_memory, timed
+from pretok.documents import Documents, offsets_of, steps
+from pretok.pipeline.work.pieces import MAPPED_TOKENS
+from pretok.shards.packing import pack
 
 
 def with_fields(bench, suffix):
@@ -114,7 +118,10 @@ def packing(bench):
 
 
 def packing_beside_trl(bench):
-    """Both pack an `arrow` output's tokens and save the rows, and neither drops a token."""
+    """Both pack by best fit, and neither drops a token.
+
+    In memory, TRL collects its rows, and pretok hands them on as it would to a writer. On disk, TRL does not sync.
+    """
     import datasets
     from trl import pack_dataset
 
@@ -122,13 +129,29 @@ def packing_beside_trl(bench):
     bench.run("format=arrow")()
     out, new = bench.scratch / "out", bench.scratch / "new"
 
-    def theirs():
-        dataset, start = datasets.load_from_disk(out)["train"], time.perf_counter()
-        pack_dataset(dataset, 4096, "bfd_split", {"load_from_cache_file": False})  # It writes a cache file.
-        seconds = time.perf_counter() - start
+    def theirs(dataset):
+        seconds = timed(pack_dataset, dataset, 4096, "bfd_split", {"load_from_cache_file": False})
         dataset.cleanup_cache_files()
         return seconds
 
-    ours = bench.process(PRETOK, "convert", "-q", out, new, "pack=4096", f"workers={bench.workers}", output=new)
-    seconds = bench.medians({"ours": ours, "theirs": theirs})
-    bench.report("`pretok convert` with `pack`", seconds["ours"], "TRL's `pack_dataset`", seconds["theirs"])
+    # The corpus's tokens, cut to the lengths of web pages, in batches of the size that a run has.
+    ids = np.concatenate([chunk.ids for chunk in itertools.islice(pretok.open(out).chunks(), 50)])
+    offsets = offsets_of(np.random.default_rng(0).lognormal(np.log(400), 1, len(ids) // 400).astype(int) + 1)
+    pages = Documents(ids, offsets[offsets <= len(ids)])
+    batches = [pages[first:last] for first, last in steps(pages.offsets, MAPPED_TOKENS)]
+    table = pa.table({"input_ids": pages.to_arrow().cast(pa.list_(pa.uint32()))})
+    convert = [PRETOK, "convert", "-q", out, new, "pack=4096", f"workers={bench.workers}"]
+    pairs = {
+        f"packing {len(pages):,} web-like documents in memory, on one core": (
+            lambda: timed(each, len, pack(batches, 4096, "best_fit", None)),
+            lambda: theirs(datasets.Dataset(table, fingerprint="pages")),
+        ),
+        "`pretok convert` with `pack`": (
+            bench.process(*convert, output=new),
+            lambda: theirs(datasets.load_from_disk(out)["train"]),
+        ),
+    }
+    for what, pair in pairs.items():
+        seconds = bench.medians(dict(enumerate(pair)))
+        bench.report(what, seconds[0], "TRL's `pack_dataset`", seconds[1])
+    shutil.rmtree(new)

@@ -1,5 +1,6 @@
 """Taking documents from several batches, in a new order."""
 
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -38,18 +39,20 @@ class Pool:
             tokens = Documents(first.ids, first.offsets, first.per_token).take(indices)
             ids, per_token = tokens.ids, tokens.per_token
         else:
-            starts = self._starts[indices]
-            spans = list(
-                zip(self._owners[indices].tolist(), starts.tolist(), (starts + lengths).tolist(), strict=True)
-            )
-            ids = _gather([batch.ids for batch in self._batches], spans)
+            starts, owners = self._starts[indices], self._owners[indices].tolist()
+            spans = list(map(slice, starts.tolist(), (starts + lengths).tolist()))
+            ids = _gather([batch.ids for batch in self._batches], owners, spans)
             per_token = {
-                name: _gather([each.per_token[name] for each in self._batches], spans) for name in first.per_token
+                name: _gather([each.per_token[name] for each in self._batches], owners, spans)
+                for name in first.per_token
             }
         per_document = {name: values[indices] for name, values in self.per_document.items()}
         metadata = None if self._metadata is None else self._metadata.take(to_arrow(indices))
         return Documents(ids, offsets_of(lengths), per_token, per_document, metadata)
 
 
-def _gather(arrays: list[NDArray[Any]], spans: list[tuple[int, int, int]]) -> NDArray[Any]:
-    return np.concatenate([arrays[owner][start:stop] for owner, start, stop in spans])
+def _gather(arrays: list[NDArray[Any]], owners: list[int], spans: list[slice]) -> NDArray[Any]:
+    """Memoryviews are sliced and joined in half the time that arrays are."""
+    views = {owner: arrays[owner].data for owner in set(owners)}
+    joined = bytearray().join(map(operator.getitem, map(views.__getitem__, owners), spans))
+    return np.frombuffer(joined, arrays[0].dtype)
