@@ -39,7 +39,8 @@ def main_job(bench):
     }
     contenders = {"pretok": bench.run()} | {name: bench.peer(name, vocabulary) for name in peers}
     memory = {name: f"{peak_memory(measure) / 1e6:.0f} MB" for name, measure in contenders.items()}
-    seconds = bench.medians(contenders)
+    slow = {"tiktoken": contenders.pop("tiktoken")}
+    seconds = bench.medians(contenders) | bench.medians(slow, repeats=1)
     for name, label in peers.items():
         bench.report(f"`pretok run`, {size / 1e6:.0f} MB of Parquet", seconds["pretok"], label, seconds[name])
     for name, label in peers.items():
