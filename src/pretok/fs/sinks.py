@@ -3,8 +3,8 @@
 import errno
 import fcntl
 import os
+import threading
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,8 @@ class DurableSink(Sink):
         super().__init__(file)
         memory = np.empty(BLOCK_BYTES + ALIGNMENT, np.uint8)
         self.block = memory[-memory.ctypes.data % ALIGNMENT :][:BLOCK_BYTES]
-        self._flushing: Future[None] | None = None
+        self._flusher: threading.Thread | None = None
+        self._failure: OSError | None = None
 
     def _put(self, step: memoryview) -> None:
         start = self.size % BLOCK_BYTES
@@ -67,16 +68,27 @@ class DurableSink(Sink):
         if start + len(step) == BLOCK_BYTES:
             self.file.write(self.block[_write_directly(self.file.fileno(), self.block.data) :])
             self.file.flush()
-            if not self._flushing or (self._flushing.done() and not self._flushing.exception()):
-                self._flushing = (pool := ThreadPoolExecutor(1)).submit(os.fsync, self.file.fileno())
-                pool.shutdown(wait=False)
+            if not (self._flusher and self._flusher.is_alive()):
+                self._flusher = threading.Thread(target=self._flush, args=(os.dup(self.file.fileno()),))
+                self._flusher.start()
+
+    def _flush(self, descriptor: int) -> None:
+        """The descriptor is its own, because after an error the file is closed without waiting for this."""
+        try:
+            os.fsync(descriptor)
+        except OSError as error:  # Linux reports a failed write to one fsync only.
+            self._failure = error
+        finally:
+            os.close(descriptor)
 
     def finish(self) -> None:
         self.file.write(self.block[: self.size % BLOCK_BYTES])
         del self.block
         super().finish()
-        if self._flushing:
-            self._flushing.result()  # Linux reports a failed write to one fsync only.
+        if self._flusher:
+            self._flusher.join()
+        if self._failure:
+            raise self._failure
         os.fsync(self.file.fileno())
 
 

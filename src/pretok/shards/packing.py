@@ -45,7 +45,7 @@ def best_fit(lengths: NDArray[Any], length: int) -> Offsets:
             if room := room - fitting * size:
                 bisect.insort(unfilled, room << 32 | row)
     result = np.empty(len(lengths), np.int64)
-    rooms = (length - lengths).astype(np.min_scalar_type(length))  # NumPy sorts 16 bits by radix.
+    rooms = (length - lengths.astype(np.int64)).astype(np.min_scalar_type(length))  # NumPy sorts 16 bits by radix.
     result[rooms.argsort(kind="stable")] = np.repeat(rows, placed)
     return result
 

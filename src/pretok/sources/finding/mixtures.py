@@ -1,5 +1,6 @@
 """Files that must not be read together: a table's versions, copies of each other, and train with test."""
 
+import itertools
 import os
 import posixpath
 import re
@@ -26,8 +27,10 @@ def check_found(entries: list[Entry], source: Source) -> None:
             f"input: {min(repeated).name} is one of several links to a file, which `datasets` would read each "
             "time; narrow `data_files`, or give the files as `path`"
         )
-    base = posixpath.dirname(posixpath.commonprefix([entry.name for entry in entries]))
-    shown = splits_of([entry.name[len(base) :] for entry in entries], {})
+    names = [entry.name for entry in entries]
+    shared = sum(itertools.takewhile(bool, map(str.__eq__, min(names), max(names))))  # characters
+    base = posixpath.dirname(names[0][:shared])
+    shown = splits_of([name[len(base) :] for name in names], {})
     if source.data_files and mixes_splits(entries, shown, source):  # Otherwise `datasets` has parted them.
         raise ConfigError(
             f"input: a glob in `data_files` matches several splits: {examples(entries, shown)}\n"
