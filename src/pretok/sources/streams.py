@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -48,17 +49,11 @@ class TextStream:
     def __iter__(self) -> Iterator[bytes]:
         file, start, stop = self.extent
         with open_file(file, seekable=file.divisible) as opened:
-            first = self._next_record(opened, start, self.extent.end) if start else 0
-            last = (
-                file.size
-                if stop is None
-                else self._next_record(opened, stop, file.size)
-                if first <= stop
-                else first
-            )
+            first = start + sum(map(len, self._rest_of_record(opened, start, self.extent.end))) if start else 0
+            tail = self._rest_of_record(opened, stop, file.size) if stop is not None and first <= stop else deque()
             if start or stop:
                 opened.seek(first)
-            blocks = self._read(opened, last - first)
+            blocks = self._read(opened, self.extent.end - first, tail)
             if file.compression:
                 blocks = _decompress(signatures.checked(blocks, file.compression), file.compression)
             if not start:
@@ -69,38 +64,45 @@ class TextStream:
                 yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
             yield from blocks
 
-    def _next_record(self, opened: Any, offset: int, limit: int) -> int:
-        """Where the first record after a byte starts, or anywhere past `limit` if it starts there.
+    def _rest_of_record(self, opened: Any, offset: int, limit: int) -> deque[bytes]:
+        """The blocks from a byte up to the next record, or up to anywhere past `limit` if it starts there.
 
-        The extents on both sides of the byte agree on it.
+        The extents on both sides of the byte agree on where that is.
         """
         assert self.boundary
-        file, data = self.extent.file, b""
+        file, data, end = self.extent.file, b"", 0
+        least, most = PROBE_BYTES * (8 if file.is_remote else 1), min(limit + 1, file.size) - offset
         opened.seek(offset)
         # The extent that holds the start of a record that is too large will refuse it.
-        while offset + len(data) <= limit and len(data) <= files.MAX_DOCUMENT_BYTES:
-            if not (more := opened.read(max(len(data), PROBE_BYTES * (8 if file.is_remote else 1)))):
-                return file.size
-            if end := self.boundary(data := data + more):
-                return offset + end
-        return min(offset + len(data), file.size)
+        while not end and len(data) < most and len(data) <= files.MAX_DOCUMENT_BYTES:
+            data += _exactly(opened, min(max(len(data) // 2, least), file.size - offset - len(data)))
+            end = self.boundary(data)
+        data = data[: end or None]
+        return deque(data[start : start + BATCH_BYTES] for start in range(0, len(data), BATCH_BYTES))
 
-    def _read(self, opened: Any, size: int) -> Iterator[bytes]:
+    def _read(self, opened: Any, size: int, tail: deque[bytes]) -> Iterator[bytes]:
+        """So many bytes of the file, and then `tail`, which follows them and has been read already."""
         file = self.extent.file
         step = COMPRESSED_READ if file.compression else BATCH_BYTES
         request = REMOTE_READ if file.is_remote else step
         unknown = file.is_remote and not file.size  # A web server need not tell the size.
         while size > 0 or unknown:
-            wanted = request if unknown else min(request, size)
-            data = opened.read(wanted)
-            if len(data) < wanted and not unknown:
-                raise EOFError(f"the file ended {size - len(data)} bytes early")
-            if not data:
+            if not (data := opened.read(request) if unknown else _exactly(opened, min(request, size))):
                 return
-            size -= len(data)
+            if not (size := size - len(data)) and tail:  # So the first block always holds the file's head.
+                data += tail.popleft()
             for start in range(0, len(data), step):
                 self.stored += min(step, len(data) - start)
                 yield data[start : start + step]
+        while tail:
+            self.stored += len(tail[0])
+            yield tail.popleft()
+
+
+def _exactly(opened: Any, size: int) -> bytes:
+    if len(data := opened.read(size)) < size:
+        raise EOFError("the file ended early")
+    return bytes(data)
 
 
 def _decompressor(compression: str) -> Any:
