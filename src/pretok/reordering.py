@@ -1,6 +1,5 @@
 """Taking documents from several batches, in a new order."""
 
-import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -54,5 +53,5 @@ class Pool:
 def _gather(arrays: list[NDArray[Any]], owners: list[int], spans: list[slice]) -> NDArray[Any]:
     """Memoryviews are sliced and joined in half the time that arrays are."""
     views = {owner: arrays[owner].data for owner in set(owners)}
-    joined = bytearray().join(map(operator.getitem, map(views.__getitem__, owners), spans))
+    joined = bytearray().join([views[owner][span] for owner, span in zip(owners, spans, strict=True)])
     return np.frombuffer(joined, arrays[0].dtype)
