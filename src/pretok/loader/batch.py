@@ -1,7 +1,8 @@
 """What a loader gives."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,13 +40,13 @@ def _counting(seq_len: int) -> memoryview:
     return np.arange(seq_len, dtype=np.int64).data
 
 
-def collate(rows: Sequence[Row], size: int, seq_len: int) -> Batch:
+def collate(rows: Iterable[Row], size: int, seq_len: int) -> Batch:
     """These rows, and then rows of padding. It works on flat memoryviews, which slice faster than arrays do."""
     total, counting = size * seq_len, _counting(seq_len)
     memory, loss_mask = np.empty(3 * total, np.int64), np.ones(total, np.uint8)
     values, trained, last_targets = memory.data, loss_mask.data, []
-    padding = [Row([], [], False)] * (size - len(rows))
-    for start, (stretches, ends, is_packed) in zip(range(0, total, seq_len), (*rows, *padding), strict=True):
+    padded = itertools.chain(rows, itertools.repeat(Row([], [], False)))
+    for start, (stretches, ends, is_packed) in zip(range(0, total, seq_len), padded, strict=False):
         at, stop = start, start + seq_len
         for ids, mask in stretches:  # The last token of a full row lands past its end, where it is overwritten.
             memory[at : at + len(ids)] = ids

@@ -57,8 +57,10 @@ class Fetcher:
 
     def batch(self, places: Sequence[Place], size: int) -> Batch:
         """These rows, and then rows of padding."""
-        rows = self._finish(self._begin(places)) if self.threads else [each.read(index) for each, index in places]
-        return collate(rows, size, self.seq_len)
+        if self.threads:
+            return collate(self._finish(self._begin(places)), size, self.seq_len)
+        # One by one, because a row keeps its shard mapped.
+        return collate((rows.read(index) for rows, index in places), size, self.seq_len)
 
     def step(self, step: int, steps: int, places: Callable[[int], Sequence[Place]], size: int) -> Batch:
         """The batch of a step. While steps come at a steady stride, as in a worker, ever more are begun early."""
